@@ -1,0 +1,1 @@
+"""Argument checks, errors, compilation flags and threads: the floor under everything."""

@@ -1,0 +1,44 @@
+"""The library's own errors and warning."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class SolverError(RuntimeError):
+    """A computation cannot go on.
+
+    Attributes
+    ----------
+    trajectory
+        The frames finished before the failure, when it happened during a run.
+    """
+
+    trajectory: Any = None
+
+
+class FileFormatError(ValueError, OSError):
+    """A file is truncated, foreign, or written by a newer version of the library."""
+
+
+class AccuracyWarning(UserWarning):
+    """A result is less accurate than it looks."""
+
+
+class Unsuitable(ValueError):
+    """A solver cannot handle a problem. The message names one that can."""
+
+
+class TooLarge(ValueError, MemoryError):
+    """A request cannot fit in memory."""
+
+
+def warn(message: str) -> None:
+    """Issue an `AccuracyWarning` at the first caller outside the library."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, AccuracyWarning, stacklevel=level)

@@ -1,0 +1,47 @@
+"""Call users' scalar functions on arrays, and recognise arrays again later."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wgf._base.checks import Array
+
+
+def elementwise(function: Callable[..., Any], *probes: Array) -> Callable[..., Array]:
+    """Make a function of scalars take arrays of one shape.
+
+    The function gets whole arrays if, on `probes`, that gives what one call per element gives.
+    """
+
+    def whole(*arrays: Array) -> Array:
+        with np.errstate(all="ignore"):
+            values = np.asarray(function(*arrays), dtype=np.float64)
+        return values if values.shape == arrays[0].shape else np.full(arrays[0].shape, values)
+
+    def one_by_one(*arrays: Array) -> Array:
+        with np.errstate(all="ignore"):
+            values = [function(*row) for row in zip(*(a.ravel() for a in arrays))]
+        return np.array(values, dtype=np.float64).reshape(arrays[0].shape)
+
+    try:
+        together = whole(*probes)
+    except Exception:  # Any failure on arrays means that it wants scalars.
+        one_by_one(*probes)
+        return one_by_one
+    try:
+        apart = one_by_one(*probes)
+    except Exception:  # It wants arrays.
+        return whole
+    return whole if np.allclose(together, apart, rtol=1e-6, equal_nan=True) else one_by_one
+
+
+def digest(*arrays: Any) -> str:
+    """A short hash of the shapes and exact values of arrays."""
+    state = hashlib.sha256()
+    for value in arrays:
+        value = np.ascontiguousarray(value, dtype=np.float64)
+        state.update(str(value.shape).encode())
+        state.update(value.data)
+    return state.hexdigest()[:16]

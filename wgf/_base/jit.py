@@ -1,0 +1,35 @@
+"""The one place for numba's flags."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+# Not fastmath=True, under which a NaN looks finite.
+_FAST = {"reassoc", "contract", "arcp", "nsz"}
+_COMMON = {"nogil": True, "error_model": "numpy"}
+
+
+def _cached(function: Callable[..., Any], **flags: Any) -> Any:
+    try:
+        return numba.njit(function, cache=True, **_COMMON, **flags)
+    except RuntimeError:  # Neither the install folder nor the home folder is writable.
+        return numba.njit(function, **_COMMON, **flags)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a hot loop, cached on disk. Sums may be reordered so that they vectorise.
+
+    The cache is keyed on the defining file alone, so a kernel calls only kernels in its own file.
+    """
+    return _cached(function, fastmath=_FAST)
+
+
+def ordered_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a loop whose arithmetic must happen exactly as written."""
+    return _cached(function, fastmath=False)
+
+
+def uncached(function: Callable[..., Any]) -> Any:
+    """Compile a user's function, or a loop that takes one: the disk cache cannot key on those."""
+    return numba.njit(function, **_COMMON)

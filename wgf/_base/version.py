@@ -1,0 +1,3 @@
+"""The library version."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,1 @@
+"""Special functions: activations, and Hermite, Gegenbauer and piecewise polynomials."""
