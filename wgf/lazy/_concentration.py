@@ -1,0 +1,25 @@
+"""How close a finite network's kernel is to the infinite one."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wgf.data.source import as_inputs
+from wgf.lazy._ntk import NTK
+from wgf.lazy._path import Eigensystem
+
+
+def concentration(kernel: NTK, X: ArrayLike) -> float:
+    """The operator norm of K^(-1/2) K_m K^(-1/2) - I, on the range of K.
+
+    K_m is the Gram matrix of `kernel` on the rows of X, and K that of its infinite-width limit.
+    The norm falls as sqrt(n / (m d)), up to logarithms. Below 1, K_m has the full rank of K.
+    """
+    if not isinstance(kernel, NTK):
+        raise TypeError(f"kernel must be a wgf.lazy.NTK with a width, but it is {kernel!r}.")
+    if kernel.width is None:
+        raise ValueError(f"{kernel} is already infinitely wide. Build it with width=m.")
+    inputs = as_inputs(X, kernel.dim)
+    limit = Eigensystem(NTK(kernel.activation, kernel.dim), inputs)
+    whitening = limit.vectors[:, ~limit.null] / np.sqrt(limit.values[~limit.null])
+    ratios = np.linalg.eigvalsh(whitening.T @ kernel._apply(inputs, inputs, whitening))
+    return float(np.abs(ratios - 1).max(initial=0.0))

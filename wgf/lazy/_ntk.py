@@ -1,0 +1,134 @@
+"""The neural tangent kernel of a two-layer network."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from wgf._base import checks
+from wgf._base.checks import Array
+from wgf._base.threads import spans
+from wgf.lazy._infinite import InfiniteTiles, Polar
+from wgf.lazy._kernel import Kernel, Tiles, finite
+from wgf.lazy._slopes import PANEL, Slopes
+from wgf.special.activations import Activation, as_trainable
+from wgf.special.gegenbauer import upward
+from wgf.special.harmonics import downward, extent
+
+# Weights come from a stream of their own. Data drawn with the same seed would else equal them.
+_WEIGHT_STREAM = 0x1A27
+
+
+class NTK(Kernel):
+    """K(x, x') = (<x, x'> / d) * mean over unit w of sigma'(<w, x>) sigma'(<w, x'>).
+
+    Call it on two arrays of inputs, of any norm, to get their kernel matrix.
+
+    Parameters
+    ----------
+    activation
+        A name, a `Hermite` or a continuous NumPy function.
+    dim
+        The dimension d of the inputs.
+    width
+        The number m of neurons in the mean. The second half copies the first, as in `Network`.
+        By default the mean is over the whole sphere, exactly at this d.
+    seed
+        Chooses the neurons at finite width.
+
+    Attributes
+    ----------
+    weights
+        The neurons, shape (m, d), or None at infinite width.
+    """
+
+    def __init__(self, activation: Any, dim: int, width: int | None = None, seed: int = 0) -> None:
+        self.activation = as_trainable(activation)
+        self.dim = checks.integer(dim, "dim")
+        self.width = None if width is None else checks.integer(width, "width")
+        self.seed = checks.integer(seed, "seed", least=0)
+        self._slopes: dict[int, Slopes] = {}
+        self.weights: Array | None = None
+        if self.width is not None:
+            checks.require_memory(
+                12.0 * self.width * self.dim,
+                f"A kernel of width {self.width:,}",
+                "Leave the width out to get the infinite one.",
+            )
+            rng = np.random.default_rng([self.seed, _WEIGHT_STREAM])
+            half = rng.standard_normal(((self.width + 1) // 2, self.dim))
+            half /= np.linalg.norm(half, axis=1, keepdims=True)
+            self.weights = np.concatenate([half, half[: self.width // 2]])
+
+    def __repr__(self) -> str:
+        rest = "" if self.width is None else f", width={self.width}, seed={self.seed}"
+        return f"NTK({self.activation}, dim={self.dim}{rest})"
+
+    def _vanishes(self, X: Array) -> Array:
+        return ~X.any(axis=1)
+
+    def _tiles(self, X: Array, Z: Array) -> Tiles:
+        if self.weights is not None:
+            width = len(self.weights)
+            shares = np.where(np.arange((width + 1) // 2) < width // 2, 2, 1) / width
+            return FiniteTiles(self.activation, self.weights[: len(shares)], shares, X, Z)
+        if self.dim == 1:  # The sphere is two points.
+            return FiniteTiles(self.activation, np.array([[1.0], [-1.0]]), np.full(2, 0.5), X, Z)
+        left = Polar(X)
+        right = left if Z is X else Polar(Z)
+        return InfiniteTiles(self._reaching(max(left.norms.max(), right.norms.max())), left, right)
+
+    def _reaching(self, radius: float) -> Slopes:
+        power = max(5, math.ceil(math.log2(PANEL * radius * extent(self.dim))))
+        if power not in self._slopes:
+            self._slopes[power] = Slopes(self.activation, self.dim, 2.0**power)
+        return self._slopes[power]
+
+    def _expand(self, radii: Array, count: int) -> tuple[Array, Array]:
+        if self.width is not None:
+            raise ValueError(
+                f"A kernel of width {self.width} is not invariant under rotations, so it has no "
+                "spectrum by degree. Leave the width out to get the infinite one."
+            )
+        slopes = self._reaching(radii.max())
+        rows = np.array([slopes.exact(radius, count + 1)[0] for radius in radii]).T
+        total, a = rows[0], rows[1:]
+        a[a**2 < 1e-22 * total] = 0.0
+        scale = radii / math.sqrt(self.dim)
+        products = (a * scale)[:, :, None] * (a * scale)[:, None, :]
+        # The factor <x, x'> moves each degree one step up and one step down.
+        weights = downward(self.dim, count + 1)[1:, None, None] * products[1:]
+        weights[1:] += upward(self.dim, count + 1)[: count - 1, None, None] * products[: count - 1]
+        total = total * scale**2
+        rest = total - np.einsum("lii->i", weights)
+        return weights, np.where(rest > 1e-13 * total, rest, 0.0)
+
+
+class FiniteTiles(Tiles):
+    """Tiles of (X Z^T / d) * (S_X diag(shares) S_Z^T), where S_X = sigma'(X W^T)."""
+
+    def __init__(
+        self, activation: Activation, weights: Array, shares: Array, X: Array, Z: Array
+    ) -> None:
+        self.slope, self.weights, self.shares = activation.derivative, weights, shares
+        self.X, self.Z = X, Z
+        # Slopes are reused from tile to tile while they take less than 200 MB.
+        self._keep = (len(X) + len(Z)) * len(weights) < 2.5e7
+        self._kept: dict[tuple[int, ...], Array] = {}
+
+    def _slopes(self, inputs: Array, rows: slice, neurons: slice) -> Array:
+        key = id(inputs), rows.start, rows.stop, neurons.start
+        if (slopes := self._kept.get(key)) is None:
+            slopes = self.slope(inputs[rows] @ self.weights[neurons].T)
+            slopes *= np.sqrt(self.shares[neurons] / inputs.shape[1])
+            if self._keep:
+                self._kept[key] = slopes
+        return slopes
+
+    def __call__(self, rows: slice, columns: slice) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = sum(
+                self._slopes(self.X, rows, neurons) @ self._slopes(self.Z, columns, neurons).T
+                for neurons in spans(len(self.weights), 512)
+            )
+            return finite(mean * (self.X[rows] @ self.Z[columns].T))
