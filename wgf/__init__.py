@@ -1,7 +1,67 @@
-"""Wasserstein gradient flows of two-layer networks."""
+"""Wasserstein gradient flows of two-layer networks: three solvers that check each other.
 
-from wgf import data, plots
+The names here, and those in the ``__all__`` of the five modules among them, are the public
+interface. Everything else is private.
+"""
+
+from wgf import data, estimators, lazy, plots, problems
+from wgf._base import version as _version
 from wgf._base.errors import AccuracyWarning, FileFormatError, SolverError
+from wgf._load import load
+from wgf.geometry.measures import Atoms, Cells
+from wgf.geometry.spaces import Circle, Euclidean, Interval, Sphere
+from wgf.geometry.transport import interpolate, w2
+from wgf.problems.problem import Problem
+from wgf.runs.balance import energy_balance
+from wgf.runs.driver import solve
+from wgf.runs.trajectory import Trajectory
+from wgf.solvers.finite_volume import FiniteVolume
+from wgf.solvers.jko import JKO
+from wgf.solvers.particles import Particles
+from wgf.solvers.sgd import SGD
 from wgf.special.activations import Hermite
+from wgf.studies.certificate import certify
+from wgf.studies.chaos import chaos
+from wgf.studies.compare import compare
+from wgf.studies.comparison import Comparison
+from wgf.studies.convergence import convergence
+from wgf.studies.stationary import stationary
+from wgf.studies.sweep import sweep
 
-__all__ = ["AccuracyWarning", "FileFormatError", "Hermite", "SolverError", "data", "plots"]
+__version__ = _version.VERSION
+
+__all__ = [
+    "JKO",
+    "SGD",
+    "AccuracyWarning",
+    "Atoms",
+    "Cells",
+    "Circle",
+    "Comparison",
+    "Euclidean",
+    "FileFormatError",
+    "FiniteVolume",
+    "Hermite",
+    "Interval",
+    "Particles",
+    "Problem",
+    "SolverError",
+    "Sphere",
+    "Trajectory",
+    "certify",
+    "chaos",
+    "compare",
+    "convergence",
+    "data",
+    "energy_balance",
+    "estimators",
+    "interpolate",
+    "lazy",
+    "load",
+    "plots",
+    "problems",
+    "solve",
+    "stationary",
+    "sweep",
+    "w2",
+]

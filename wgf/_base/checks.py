@@ -86,6 +86,5 @@ def require_memory(size: float, what: str, remedy: str) -> None:
     free = psutil.virtual_memory().available
     if size > free:
         raise TooLarge(
-            f"{what} needs about {in_bytes(size)} of memory, "
-            f"but {in_bytes(free)} is free. {remedy}"
+            f"{what} needs about {in_bytes(size)} of memory, but {in_bytes(free)} is free. {remedy}"
         )

@@ -1,5 +1,7 @@
 """Figures and labels. Matplotlib is imported on first use."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -29,3 +31,13 @@ def text(label: Any) -> str:
     """A user's label, kept as text: no mathtext, and no hiding by a leading underscore."""
     label = str(label).replace("$", r"\$")
     return " " + label if label.startswith("_") else label
+
+
+def save_figure(draw: "Callable[[], Figure]", path: Path) -> None:
+    """Draw a figure with no window, and write it to `path`."""
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    figure = draw()
+    figure.savefig(path, dpi=110)
+    plt.close(figure)

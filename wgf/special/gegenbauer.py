@@ -28,7 +28,9 @@ def _polynomials(t: Array, up: Array) -> Array:
     values = np.ones((len(up), len(t)))
     for k in range(len(up) - 1):
         for i in range(len(t)):
-            values[k + 1, i] = (t[i] * values[k, i] - (1 - up[k]) * values[max(k - 1, 0), i]) / up[k]
+            values[k + 1, i] = (t[i] * values[k, i] - (1 - up[k]) * values[max(k - 1, 0), i]) / up[
+                k
+            ]
     return values
 
 

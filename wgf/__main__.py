@@ -1,0 +1,5 @@
+"""``python -m wgf``."""
+
+from wgf.cli import main
+
+raise SystemExit(main())

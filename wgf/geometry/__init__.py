@@ -1,0 +1,1 @@
+"""Spaces, measures on them, and optimal transport between measures."""

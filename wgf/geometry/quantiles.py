@@ -1,0 +1,85 @@
+"""The monotone coupling of two measures on a line or a circle.
+
+A measure is a list of ramps, the pieces of its quantile function: each spreads a mass evenly
+from a low point to a high one. An atom is a ramp of no width.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf._base.jit import ordered_kernel
+from wgf.geometry.measures import Cells, Measure
+from wgf.geometry.spaces import TURN
+
+
+class Ramps(NamedTuple):
+    mass: Array
+    low: Array
+    high: Array
+
+
+def ramps(measure: Measure, circular: bool = False) -> Ramps:
+    """The quantile function. On the circle it starts within the first turn."""
+    if isinstance(measure, Cells):
+        edges = measure.edges - (TURN * (measure.edges[0] // TURN) if circular else 0.0)
+        return Ramps(measure.masses, edges[:-1], edges[1:])
+    points, weights = measure._nodes()
+    points = points % TURN if circular else points
+    if weights.min() == weights.max():
+        points = np.sort(points)
+        return Ramps(weights, points, points)
+    order = np.argsort(points, kind="stable")
+    return Ramps(weights[order], points[order], points[order])
+
+
+@ordered_kernel
+def _merge(a: Ramps, b: Ramps, offset: float) -> Array:
+    """Rows (mass, a low, a high, b low, b high), pairing level u of a with u + offset of b."""
+    out = np.empty((len(a.mass) + len(b.mass) + 1, 5))
+    turns = np.floor(offset)
+    j, left_b = 0, b.mass[0] - (offset - turns)
+    count, last = 0, len(b.mass) - 1
+    for i in range(len(a.mass)):
+        left_a, slope_a = a.mass[i], (a.high[i] - a.low[i]) / a.mass[i]
+        while left_a > 0 and count < len(out):
+            if left_b <= 0:
+                if j == last and offset == 0:
+                    break
+                j, turns = (0, turns + 1) if j == last else (j + 1, turns)
+                left_b += b.mass[j]
+                continue
+            mass, slope_b = min(left_a, left_b), (b.high[j] - b.low[j]) / b.mass[j]
+            end_b = b.high[j] + TURN * turns
+            out[count, 0] = mass
+            out[count, 1], out[count, 3] = a.high[i] - left_a * slope_a, end_b - left_b * slope_b
+            left_a, left_b = left_a - mass, left_b - mass
+            out[count, 2], out[count, 4] = a.high[i] - left_a * slope_a, end_b - left_b * slope_b
+            count += 1
+    return out[:count]
+
+
+def _clean(measure: Measure, circular: bool) -> Ramps:
+    whole = ramps(measure, circular)
+    return Ramps(*(part[whole.mass > 1e-200] for part in whole))
+
+
+def squared_length(pieces: Array) -> float:
+    """The cost of a coupling: the integral of the squared gap between two ramps is exact."""
+    low, high = pieces[:, 3] - pieces[:, 1], pieces[:, 4] - pieces[:, 2]
+    return float(np.sum(pieces[:, 0] * (low * low + low * high + high * high)) / 3)
+
+
+def couple(a: Measure, b: Measure, circular: bool) -> Array:
+    """The optimal coupling, as rows (mass, a low, a high, b low, b high)."""
+    first, second = _clean(a, circular), _clean(b, circular)
+    pieces = _merge(first, second, 0.0)
+    if not circular:
+        return pieces
+    from scipy.optimize import minimize_scalar
+
+    # On the circle the cost is convex in the offset between levels, with kinks for atoms.
+    cost = lambda shifted: squared_length(_merge(first, second, shifted - 8))
+    best = minimize_scalar(cost, bracket=(4, 8, 12), method="golden", options={"xtol": 1e-16})
+    return _merge(first, second, best.x - 8) if best.fun < squared_length(pieces) else pieces

@@ -1,0 +1,202 @@
+"""Users' starts (scipy.stats laws, density functions, measures) as laws on a space."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf._base.errors import warn
+from wgf._base.functions import digest, elementwise
+from wgf.geometry.laws import Line, Sampler, Start, uniform_directions
+from wgf.geometry.measures import Atoms, Cells, on_space, trusted_atoms
+from wgf.geometry.spaces import TURN, Circle, Cylinder, Space, Sphere
+
+_GAUSS = np.polynomial.legendre.leggauss(5)
+_SCAN_CELLS = 16_384
+
+
+def as_start(initial: Any, space: Space) -> Start:
+    """Check a user's start against the space."""
+    if isinstance(initial, Atoms):
+        if space._size == 1:
+            low, high = space._walls
+            slack = 1e-6 * (high - low)
+            outside = (initial.points < low - slack) | (initial.points > high + slack)
+            _report_outside(float(np.sum(initial.weights @ outside)), space, allowed=0.0)
+        return trusted_atoms(*on_space(initial, space, "initial")._nodes(), space)
+    if isinstance(initial, Cells) and space._size == 1:
+        return _restricted(_from_cells(initial), space)
+    if hasattr(initial, "rvs"):
+        if hasattr(initial, "pmf"):
+            raise ValueError("initial is a discrete law. Give it as wgf.Atoms(points, weights).")
+        if space._size > 1:
+            return _from_draws(initial, space)
+        return _restricted(_from_stats(initial, space), space)
+    if callable(initial):
+        if space._size > 1:
+            return _resampled(initial, space)
+        return _from_density(initial, space)
+    raise TypeError(
+        f"initial must be a frozen scipy.stats law, a density function or a measure on {space}, "
+        f"but it is a {type(initial).__name__}. Wrap an array of points as wgf.Atoms(points)."
+    )
+
+
+def describe(start: Start) -> Any:
+    """Plain values that tell one start from another."""
+    if isinstance(start, Atoms):
+        return {"atoms": len(start.weights), "digest": digest(start.points, start.weights)}
+    values = start.draw(4, np.random.default_rng(0))
+    return {"draws": [float(f"{v:.9g}") for v in values.reshape(4, -1)[:, :2].ravel()]}
+
+
+def _report_outside(mass: float, space: Space, allowed: float = 1e-2) -> None:
+    message = f"The start has {100 * mass:.3g}% of its mass outside {space}."
+    if mass > allowed:
+        raise ValueError(f"{message} Widen the interval, or use a start that lies inside it.")
+    if mass > 1e-4:
+        warn(f"{message} The rest is rescaled to mass 1. Widen the interval to keep it all.")
+
+
+def _from_cells(cells: Cells) -> Line:
+    edges, levels = cells.edges, np.append(0, np.cumsum(cells.masses))
+    held = np.flatnonzero(cells.masses)
+    return Line(lambda x: np.interp(x, edges, levels), edges[held[0]], edges[held[-1] + 1])
+
+
+def _from_stats(law: Any, space: Space) -> Line:
+    if not hasattr(law, "ppf"):
+        raise ValueError(f"{space} needs a law of one variable, such as scipy.stats.norm(0, 1).")
+    if np.ndim(median := law.ppf(0.5)) or not np.isfinite(median):
+        raise ValueError(
+            f"initial has the median {median}. Give the law one valid value for each parameter, "
+            "with a positive scale; for a single point use wgf.Atoms([x])."
+        )
+    low, high = law.support()
+    if not np.isfinite([low, high]).all():
+        low, high = np.where(np.isfinite([low, high]), [low, high], law.ppf([1e-15, 1 - 1e-15]))
+    return Line(law.cdf, float(low), float(high), law.ppf)
+
+
+def _restricted(law: Line, space: Space) -> Line:
+    """The law wrapped round the circle, or conditioned on the interval."""
+    if isinstance(space, Circle):
+        first, last = max(law.low // TURN, -200), min(law.high // TURN, 200)
+        starts = TURN * np.arange(first, last + 1)
+        # SciPy's von Mises distribution function keeps rising from turn to turn.
+        bounded = lambda x: np.clip(law.cdf(x), 0, 1).sum(-1)
+        before, after = bounded(starts), bounded(starts + TURN)
+        return Line(lambda x: (bounded(x[..., None] + starts) - before) / (after - before), 0, TURN)
+    low, high = max(law.low, space._walls[0]), min(law.high, space._walls[1])
+    below, within = np.diff(np.clip(law.cdf(np.array([low, max(low, high)])), 0, 1), prepend=0)
+    _report_outside(1 - within, space)
+    inverse = law.inverse
+    return Line(
+        lambda x: np.clip((law.cdf(x) - below) / within, 0, 1),
+        low,
+        high,
+        None if inverse is None else lambda u: inverse(below + within * u),
+    )
+
+
+def _checked(values: Array, points: Array) -> Array:
+    bad = ~np.isfinite(values) | (values < -1e-12 * np.abs(values).max())
+    if bad.any():
+        raise ValueError(
+            f"The initial density is {values[bad][0]:g} at {points[bad][0]}. "
+            "It must be finite and not negative."
+        )
+    if not values.any():
+        raise ValueError("The initial density is zero wherever it was tried. Check its place.")
+    return np.maximum(values, 0)
+
+
+def _from_density(function: Callable[..., Any], space: Space) -> Line:
+    low, high = space._ends
+    bounded = np.isfinite(low)
+    scan = np.linspace(low, high, _SCAN_CELLS + 1) if bounded else np.sinh(np.arange(-9, 9, 1e-3))
+    density = elementwise(function, scan[1000:-1000:2000])
+
+    def integrals(left: Array, right: Array) -> Array:
+        half = (right - left) / 2
+        return half * (density((left + half)[..., None] + half[..., None] * _GAUSS[0]) @ _GAUSS[1])
+
+    centres = (scan[1:] + scan[:-1]) / 2
+    values = _checked(density(centres), centres)
+    held = np.flatnonzero(values > 1e-18 * values.max())
+    edges = np.linspace(scan[max(held[0] - 1, 0)], scan[min(held[-1] + 2, len(values))], len(scan))
+    masses = _checked(integrals(edges[:-1], edges[1:]), edges[:-1])
+    total = masses.sum()
+    if bounded and total < 0.99 and not isinstance(space, Circle):
+        _refuse_a_cut_density(density, total, space)
+    levels, widths = np.append(0, np.cumsum(masses)) / total, np.diff(edges)
+    # Within a cell the density is taken as linear, and never negative.
+    tilts = np.clip(np.gradient(masses), -2 * masses, 2 * masses) / total
+
+    def cdf(x: Array) -> Array:
+        place = np.clip((x - edges[0]) / widths[0], 0, len(masses))
+        cell = np.minimum(place.astype(np.int64), len(masses) - 1)
+        s = place - cell
+        return levels[cell] + s * (masses[cell] / total + tilts[cell] * (s - 1) / 2)
+
+    return Line(cdf, edges[0], edges[-1])
+
+
+def _refuse_a_cut_density(density: Callable[..., Array], inside: float, space: Space) -> None:
+    """A density need not be normalised, but one that is, on the whole line, has been cut."""
+    low, high = space._walls
+    x = np.linspace(low - 20 * (high - low), high + 20 * (high - low), 100_000)
+    try:
+        whole = np.trapezoid(density(x), x)
+    except (ArithmeticError, ValueError):  # It is defined on the interval alone.
+        return
+    if abs(whole - 1) < 2e-3:
+        _report_outside(1 - inside, space)
+
+
+def _from_draws(law: Any, space: Space) -> Sampler:
+    """A law of one variable fills each coordinate. On a sphere, draws are scaled to length 1."""
+    size = space._size
+
+    def draw(n: int, rng: np.random.Generator) -> Array:
+        x = np.asarray(law.rvs(size=(n, size) if hasattr(law, "ppf") else n, random_state=rng))
+        if x.size != n * size:
+            raise ValueError(f"initial has {x.size // n} coordinates, but {space} has {size}.")
+        return space._points(space._retract(x.reshape(n, size).astype(float)), "initial's draws")
+
+    draw(2, np.random.default_rng(0))
+    return Sampler(draw)
+
+
+def _resampled(density: Callable[..., Any], space: Space) -> Sampler:
+    """Importance resampling, from the uniform law on a sphere or from a fitted Student law."""
+    if isinstance(space, Cylinder):
+        raise ValueError("Give this network's start as a scipy.stats law or as wgf.Atoms.")
+    size = space._size
+
+    def draw(n: int, rng: np.random.Generator) -> Array:
+        from scipy.stats import multivariate_t
+
+        centre, shape = np.zeros(size), 4 * np.eye(size)
+        for count in (20_000, 20_000, max(20_000, 20 * n)):
+            if isinstance(space, Sphere):
+                x, chance = uniform_directions(count, size, rng), 1.0
+            else:
+                proposal = multivariate_t(centre, shape, df=4)
+                x = proposal.rvs(count, random_state=rng)
+                chance = proposal.pdf(x)
+            weights = _checked(np.array([density(point) for point in x], float), x) / chance
+            weights /= weights.sum()
+            centre = weights @ x
+            shape = (x - centre).T * weights @ (x - centre) + 1e-3 * shape
+        if (effective := 1 / np.sum(weights**2)) < 2 * n:
+            raise ValueError(
+                f"The initial density is too concentrated to draw {n} points from ({effective:.0f} "
+                "effective draws). Give a scipy.stats law or wgf.Atoms."
+            )
+        # Systematic resampling repeats a point only if its weight is above 1 / n.
+        picks = np.searchsorted(np.cumsum(weights), (np.arange(n) + rng.random()) / n)
+        return x[np.minimum(picks, count - 1)]
+
+    return Sampler(draw)

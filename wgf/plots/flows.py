@@ -1,0 +1,171 @@
+"""Risk curves, densities and the three dissipation terms."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wgf._base import checks
+from wgf._base.checks import Array
+from wgf.geometry.measures import Cells, Measure, coordinates
+from wgf.geometry.quantiles import ramps
+from wgf.geometry.spaces import TURN, Circle
+from wgf.plots.canvas import axes, panels, text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Curves that agree lie on top of each other, so each is thinner than the last, and broken.
+_STYLES: list[dict[str, Any]] = [
+    {"linewidth": 4.5, "alpha": 0.45},
+    {"linewidth": 2.0, "linestyle": "--"},
+    {"linewidth": 1.8, "linestyle": ":"},
+    {"linewidth": 1.0},
+]
+
+
+def _style(k: int, count: int) -> dict[str, Any]:
+    return _STYLES[min(k, len(_STYLES) - 1)] if count > 1 else {}
+
+
+def _named(things: Any) -> Mapping[Any, Any]:
+    things = getattr(things, "runs", things)
+    if isinstance(things, list | tuple):
+        return dict(enumerate(things))
+    return things if isinstance(things, Mapping) else {None: things}
+
+
+def risk(runs: Any, ax: "Axes | None" = None) -> "Axes":
+    """Risk against time, for a run, a comparison, or a dict of named runs."""
+    ax, runs = axes(ax), _named(runs)
+    for k, (name, run) in enumerate(runs.items()):
+        ax.plot(
+            run.times, run.risk, label=None if name is None else text(name), **_style(k, len(runs))
+        )
+    values = np.concatenate([run.risk for run in runs.values()])
+    if 0 < 10 * values.min() < values.max():
+        ax.set_yscale("log")
+    ax.set(xlabel="time", ylabel="risk")
+    if None not in runs:
+        ax.legend()
+    return ax
+
+
+def _levels(measure: Measure, x: Array) -> Array:
+    """The mass up to each x. Atoms of unequal weight are quadrature nodes, and are smoothed."""
+    if coordinates(measure) != 1:
+        raise ValueError("This plot needs measures on a line. Use problem.project(measure).")
+    circular = isinstance(measure.space, Circle)
+    mass, low, high = ramps(measure, circular)
+    if isinstance(measure, Cells):
+        knots, levels = np.append(low, high[-1]), np.append(0, np.cumsum(mass))
+    else:
+        knots, levels = low, np.cumsum(mass) - mass / 2
+    turns = (0.0, TURN) if circular else (0.0,)
+    return np.sum([np.interp(x + turn, knots, levels, left=0, right=1) for turn in turns], axis=0)
+
+
+def _window(measures: Sequence[Measure]) -> tuple[float, float]:
+    """The range that holds all but a trace of the mass."""
+    if isinstance(measures[0].space, Circle):
+        return 0.0, TURN
+    ends, walls = [], (-np.inf, np.inf)
+    for measure in measures:
+        _levels(measure, np.zeros(1))
+        mass, low, high = ramps(measure)
+        first, last = np.cumsum(mass).searchsorted([2e-4, 1 - 2e-4])
+        ends += [low[first], high[last]]
+        walls = measure.space._walls if measure.space else walls
+    margin = 0.08 * (max(ends) - min(ends)) or 0.5
+    return max(min(ends) - margin, walls[0]), min(max(ends) + margin, walls[1])
+
+
+def density(measures: Any, ax: "Axes | None" = None) -> "Axes":
+    """Cells as curves over atoms as histograms, for a 1D measure or a dict of named ones."""
+    ax, measures = axes(ax), _named(measures)
+    low, high = _window(list(measures.values()))
+    for k, (name, measure) in enumerate(measures.items()):
+        shared: dict[str, Any] = {"label": None if name is None else text(name), "color": f"C{k}"}
+        if isinstance(measure, Cells):
+            x, height = measure.centers, measure.density
+            if isinstance(measure.space, Circle):
+                order = np.argsort(x % TURN)
+                x, height = x[order] % TURN, height[order]
+            ax.plot(x, height, **shared, **(_style(k, len(measures)) if k else {}))
+        else:
+            edges = np.linspace(low, high, int(np.clip(len(measure.weights) ** 0.5, 40, 80)) + 1)
+            height = np.diff(_levels(measure, edges)) / np.diff(edges)
+            ax.stairs(height, edges, fill=k == 0, alpha=0.35 if k == 0 else 0.9, **shared)
+    ax.set(xlim=(low, high), xlabel="x", ylabel="density")
+    ax.set_ylim(bottom=0)
+    if None not in measures:
+        ax.legend()
+    return ax
+
+
+def spacetime(times: ArrayLike, measures: Sequence[Measure], ax: "Axes | None" = None) -> "Axes":
+    """The density of 1D measures as a colour, with time across and position up."""
+    ax, times = axes(ax), checks.array(times, "times")
+    if times.shape != (len(measures),):
+        raise ValueError(
+            f"There are {times.size} times and {len(measures)} measures. Give one each."
+        )
+    shown = np.unique(np.linspace(0, len(times) - 1, 300).astype(int))
+    frames = [measures[k] for k in shown]
+    bins = (
+        300
+        if isinstance(frames[0], Cells)
+        else int(np.clip(len(frames[0]._nodes()[1]) ** 0.5, 40, 200))
+    )
+    edges = np.linspace(*_window(frames), bins + 1)
+    image = np.array([np.diff(_levels(measure, edges)) for measure in frames]).T / (
+        edges[1] - edges[0]
+    )
+    # One sharp peak must not darken the rest.
+    top = min(image.max(), 3 * np.median(image.max(0)))
+    centres = (edges[1:] + edges[:-1]) / 2
+    mesh = ax.pcolormesh(
+        times[shown], centres, image, cmap="magma", vmin=0, vmax=top, rasterized=True
+    )
+    ax.figure.colorbar(
+        mesh, ax=ax, label="density", extend="max" if top < image.max() else "neither"
+    )
+    ax.set(xlabel="time", ylabel="x")
+    return ax
+
+
+def dissipation(times: ArrayLike, balance: Any, ax: "Axes | None" = None) -> "Axes":
+    """Drop, speed and slope against time. On a gradient flow the three curves coincide."""
+    ax = axes(ax)
+    for k, name in enumerate(("drop", "speed", "slope")):
+        ax.plot(times, getattr(balance, name), label=name, **_style(k, 3))
+    verdict = "" if np.isnan(balance.residual) else f", residual {balance.residual:.1e}"
+    ax.set(xlabel="time", ylabel="energy dissipated" + " (estimated)" * balance.estimated)
+    ax.legend(title=balance.status + verdict)
+    return ax
+
+
+def overview(
+    runs: Mapping[str, Any], lines: Mapping[str, Sequence[Measure]], label: str, title: str
+) -> "Figure":
+    """Risk, balance, and, from the measures in `lines`, the last density and its history."""
+    figure, grid = panels(2 if lines else 1, 2)
+    figure.suptitle(text(title), fontsize="medium")
+    risk(runs, grid[0]).set_title("Risk")
+    rank = {"failed": 2, "passed": 1, "unmeasured": 0}
+    worst = max(
+        runs, key=lambda n: (rank[runs[n].balance.status], np.nan_to_num(runs[n].balance.residual))
+    )
+    which = f": {text(worst)}, the largest residual" if len(runs) > 1 else ""
+    dissipation(runs[worst].times, runs[worst].balance, grid[1]).set_title("Balance" + which)
+    if lines:
+        end = min(runs[name].times[-1] for name in lines)
+        last = {name: line[int(runs[name].times.searchsorted(end))] for name, line in lines.items()}
+        density(last, grid[2]).set(title=f"Density at t = {end:g}", xlabel=label)
+        name = max(lines, key=lambda n: isinstance(last[n], Cells))
+        spacetime(runs[name].times, lines[name], grid[3]).set(
+            title=f"Density: {text(name)}", ylabel=label
+        )
+    return figure

@@ -1,0 +1,1 @@
+"""The potentials V and U, compiled."""

@@ -1,0 +1,100 @@
+"""Potentials on a bounded line, as tables: V piecewise, and a smooth U at low rank."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf.geometry.measures import cell_nodes
+from wgf.geometry.spaces import Space
+from wgf.potentials.base import NO_VALUES, Factors, Field, OneBody, Potential
+from wgf.potentials.recurrence import Basis, padded
+from wgf.special.piecewise import tabulate
+
+#: Chebyshev coefficients and eigenvalues of U below this share of the largest are dropped.
+TOLERANCE = 1e-14
+
+
+class Tabulated(OneBody):
+    """A piecewise smooth V."""
+
+    def __init__(self, function: Callable[[Array], Array], space: Space) -> None:
+        self.table, self.space = tabulate(function, np.linspace(*space._ends, 33), "V"), space
+        if len(jumps := self.table.jumps):
+            raise ValueError(
+                f"V jumps or is infinite at {jumps[0]:.6g}, so it has no gradient there. "
+                "Smooth it, or end the interval there."
+            )
+        self.smooth = not len(self.table.kinks)
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        return self.table(self.space._wrap(points))
+
+
+class LowRank(Potential):
+    """U(x, y) = sum of scales[r] g_r(x) g_r(y), where row r of `vectors` is g_r's Chebyshev series."""
+
+    def __init__(self, scales: Array, vectors: Array, space: Space) -> None:
+        self.count = padded(vectors.shape[1])
+        self.vectors = np.pad(vectors, ((0, 0), (0, self.count - vectors.shape[1])))
+        self.scales, self.space, self.basis = scales, space, Basis(2, self.count, space._ends)
+        self.convex = bool(scales.min(initial=0) >= -1e-12 * np.abs(scales).max(initial=0))
+
+    def _features(self, x: Array) -> Array:
+        return self.vectors @ self.basis.matrix(self.space._wrap(x), self.count)
+
+    def V(self, points: Array) -> Array:
+        return np.zeros(len(points))
+
+    def U(self, points: Array, others: Array) -> Array:
+        return self._features(points).T * self.scales @ self._features(others)
+
+    def field(
+        self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
+    ) -> Field:
+        sources = self.space._wrap(sources)
+        points = sources if points is None else self.space._wrap(points)
+        means = self.vectors @ self.basis.moments(sources, weights, self.count)
+        series = (self.scales * means) @ self.vectors
+        psi = self.basis.series(points, series) if values else NO_VALUES
+        energy = float(self.scales @ means**2) / 2
+        return Field(energy, psi, self.basis.series(points, series, derivative=True))
+
+    def factors(self, edges: Array) -> Factors:
+        nodes, shares = cell_nodes(edges)
+        means = np.sum([p * self._features(x) for x, p in zip(nodes, shares)], axis=0)
+        return Factors(means, self.scales[:, None] * means)
+
+
+def compress(
+    matrix: Callable[[Array, Array], Array],
+    space: Space,
+    tolerance: float = TOLERANCE,
+) -> LowRank | None:
+    """Compress a symmetric U, or return None if 512 Chebyshev terms do not resolve it."""
+    from scipy.fft import dctn
+
+    low, high = space._ends
+    # Points off every grid, which catch a feature that the grid stepped over.
+    probes = low + (high - low) * np.random.default_rng(0).random(96)
+    for size in (32, 64, 128, 256, 512):
+        x = low + (high - low) * (1 + np.cos(np.pi * (np.arange(size) + 0.5) / size)) / 2
+        values = matrix(x, x)
+        if not np.isfinite(values).all():
+            return None
+        series = dctn(values) / size**2
+        series[0] /= 2
+        series[:, 0] /= 2
+        scale = np.abs(values).max()
+        count = len(np.trim_zeros(np.abs(series).max(0) > tolerance * scale, "b")) or 1
+        if count > 0.85 * size:
+            continue
+        scales, vectors = np.linalg.eigh(series[:count, :count])
+        kept = np.abs(scales) > tolerance * scale
+        result = LowRank(scales[kept], vectors[:, kept].T, space)
+        if (
+            np.abs(result.U(probes, probes) - matrix(probes, probes)).max()
+            <= 1e3 * tolerance * scale
+        ):
+            return result
+    return None

@@ -1,0 +1,121 @@
+"""The single-index potentials on the angle to the teacher, where an atom is a ring of neurons."""
+
+from functools import cached_property
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf._base.errors import warn
+from wgf.geometry.measures import cell_nodes
+from wgf.potentials.base import NO_VALUES, Factors, Field, OneBody, Potential, Sum
+from wgf.potentials.recurrence import Basis, padded
+from wgf.special import gegenbauer
+from wgf.special.activations import Activation
+
+_RELU_TERMS = 8192
+_POLAR = np.append(0.0, np.geomspace(1e-3, np.pi / 2, 40))
+
+
+class Zonal(Potential):
+    """V = sum of v_l Q_l(cos x), and U = sum of c_l Q_l(cos x) Q_l(cos x').
+
+    Away from the poles Q_l decays quickly in l, so each call keeps only the degrees that the
+    points nearest to a pole need for `tolerance`.
+    """
+
+    def __init__(self, dim: float, v: Array, c: Array, tolerance: float = 1e-10) -> None:
+        count = padded(max(len(v), len(c)))
+        self.v, self.c = np.pad(v, (0, count - len(v))), np.pad(c, (0, count - len(c)))
+        self.basis, self.tolerance = Basis(dim, count), tolerance
+
+    @cached_property
+    def _needs(self) -> Array:
+        """Degrees needed, by the polar distance of the sources (rows) and of the points."""
+        count, dim, t = len(self.c), self.basis.dim, np.cos(_POLAR)
+        values = np.abs(gegenbauer.polynomials(t, dim, count))
+        slopes = np.roll(np.abs(gegenbauer.polynomials(t, dim + 2, count)), 1, axis=0)
+        slopes *= gegenbauer.derivative_factors(dim, count)[:, None] * np.sin(_POLAR)
+
+        def envelope(table: Array) -> Array:  # Over later degrees, and angles farther from a pole.
+            return np.maximum.accumulate(np.maximum.accumulate(table[::-1, ::-1]), axis=1)[:, ::-1]
+
+        source, point = envelope(values), envelope(np.maximum(values, slopes))
+        c, v = self.c[::-1, None], np.abs(self.v[::-1, None])
+        tails = (np.cumsum((c * row[:, None] + v) * point, axis=0) for row in source.T)
+        return np.array([np.sum(tail > self.tolerance, axis=0) for tail in tails])
+
+    def _count(self, sources: Array, points: Array) -> int:
+        if len(self.c) <= 16:
+            return len(self.c)
+        row = column = self._polar_index(sources)
+        if points is not sources:
+            column = self._polar_index(points)
+        return padded(max(1, self._needs[row, column]))
+
+    @staticmethod
+    def _polar_index(x: Array) -> int:
+        nearest = min(x.min(initial=2.0), np.pi - x.max(initial=1.0))
+        return max(0, int(_POLAR.searchsorted(nearest, "right")) - 1)
+
+    def V(self, points: Array) -> Array:
+        return self.basis.series(points, self.v[: self._count(points, points)])
+
+    def U(self, points: Array, others: Array) -> Array:
+        count = self._count(others, points)
+        return (
+            self.basis.matrix(points, count).T * self.c[:count] @ self.basis.matrix(others, count)
+        )
+
+    def field(
+        self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
+    ) -> Field:
+        points = sources if points is None else points
+        count = self._count(sources, points)
+        moments = self.basis.moments(sources, weights, count)
+        pull = self.c[:count] * moments
+        series = self.v[:count] + pull
+        psi = self.basis.series(points, series) if values else NO_VALUES
+        energy = float((series - pull / 2) @ moments)
+        return Field(energy, psi, self.basis.series(points, series, derivative=True))
+
+    def relaxed(self) -> Potential:
+        return Zonal(self.basis.dim, self.v, self.c, 1e-6)
+
+    def factors(self, edges: Array) -> Factors:
+        nodes, shares = cell_nodes(edges)
+        # A degree is dropped once its whole tail moves no energy by 1e-9, even at a pole.
+        count = max(1, int(np.sum(np.cumsum(self.c[::-1]) > 1e-9)))
+        kept = np.flatnonzero(self.c[:count] > 0)
+        means = sum(p * self.basis.matrix(x, count)[kept] for x, p in zip(nodes, shares))
+        rows = np.sqrt(self.c[kept])[:, None] * means
+        return Factors(rows, rows)
+
+
+class _ReluTeacher(OneBody):
+    """V in closed form, where its series would be slow."""
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        sine, rest = np.sin(points), (np.pi - points) / (2 * np.pi)
+        return -sine / (2 * np.pi) - rest * np.cos(points), rest * sine
+
+
+def ring_potential(dim: float, link: Activation, activation: Activation, noise: float) -> Potential:
+    """The single-index potentials, averaged over rotations about the teacher."""
+    constant = (link.mean_square + noise**2) / 2
+    sigma, phi = activation.coefficients, link.coefficients
+    if activation.known == "relu":
+        c = gegenbauer.relu_coefficients(dim, _RELU_TERMS)
+        if link.known == "relu":
+            return Sum([_ReluTeacher(), Zonal(dim, np.zeros(1), c)], constant)
+    else:
+        c = gegenbauer.from_powers(sigma**2, dim)
+        if (lost := 1 - sigma @ sigma / (activation.mean_square or np.inf)) > 1e-5 and sigma.any():
+            warn(
+                f"The series of {activation.name} misses {lost:.1g} of its mean square, so the "
+                "risk of neurons within 0.02 of the teacher is off by as much. A smoother "
+                "activation converges faster."
+            )
+    shared = min(len(sigma), len(phi))
+    return Sum(
+        [Zonal(dim, gegenbauer.from_powers(-sigma[:shared] * phi[:shared], dim), c)], constant
+    )

@@ -1,0 +1,17 @@
+"""Ready problems: two-layer networks, and flows with exact solutions."""
+
+from wgf.problems.exact import double_well, gaussian, kuramoto, porous_medium
+from wgf.problems.gaussians import isotropic_gaussians
+from wgf.problems.networks import network, single_index
+from wgf.problems.symmetric import symmetric_network
+
+__all__ = [
+    "double_well",
+    "gaussian",
+    "isotropic_gaussians",
+    "kuramoto",
+    "network",
+    "porous_medium",
+    "single_index",
+    "symmetric_network",
+]

@@ -1,0 +1,94 @@
+"""The single-index network with trained outer weights, on the two coordinates (a, angle)."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wgf._base import checks
+from wgf._base.checks import Array
+from wgf.geometry.laws import Sampler, Start, angle_law
+from wgf.geometry.measures import Atoms
+from wgf.geometry.spaces import Cylinder, Euclidean
+from wgf.geometry.starts import as_start
+from wgf.geometry.symmetry import ANGLES
+from wgf.potentials.base import Decay, TrainedOuter
+from wgf.potentials.zonal import ring_potential
+from wgf.problems.diffusion import Diffusion
+from wgf.problems.model import Reduced
+from wgf.problems.observables import mean_of
+from wgf.problems.problem import Problem
+from wgf.special.activations import as_activation, as_trainable
+
+
+def symmetric_network(
+    dim: float,
+    link: Any,
+    activation: Any,
+    *,
+    noise: float = 0.0,
+    ridge: float = 0.0,
+    outer_rate: float = 1.0,
+    initial: Any = None,
+) -> Problem:
+    """The infinite-width limit of ``network(SingleIndex(...), activation, sphere=True)``.
+
+    A point (a, angle) is a ring of unit neurons at that angle to the teacher, so the cost does
+    not depend on `dim`, which may be ``math.inf``. `project` carries real neurons (a, w) here.
+
+    Parameters
+    ----------
+    initial
+        The law of a, by default N(0, 1). The directions start uniform, independent of a.
+    """
+    dim = np.inf if dim == np.inf else checks.integer(dim, "dim", least=3)
+    link, activation = as_activation(link, "link"), as_trainable(activation)
+    noise, ridge = checks.number(noise, "noise", least=0), checks.number(ridge, "ridge", least=0)
+    space = Cylinder(ANGLES, checks.number(outer_rate, "outer_rate", above=0))
+    if initial is None:
+        from scipy.stats import norm
+
+        initial = norm()
+    laws = as_start(initial, Euclidean(1)), Atoms([np.pi / 2]) if dim == np.inf else angle_law(dim)
+    recipe = {"name": "symmetric_network", "dim": str(dim), "noise": noise, "ridge": ridge}
+    problem = _Symmetric("outer and angle", dim + 1)
+    problem._assemble(
+        space,
+        TrainedOuter(ring_potential(dim, link, activation, noise), space),
+        Sampler(partial(_draw, laws), partial(_nodes, laws)),
+        Diffusion(0.0),
+        recipe | {"link": link.settings, "activation": activation.settings},
+        {"overlap": mean_of(_overlap)},
+        Decay(ridge, 1, 1.0) if ridge else None,
+    )
+    return problem
+
+
+class _Symmetric(Reduced):
+    def _obstacle(self) -> str:
+        return (
+            "a trained outer weight is a second coordinate beside the angle. Use Particles or "
+            "JKO, or wgf.problems.single_index, where a = 1."
+        )
+
+
+def _overlap(points: Array) -> Array:
+    return np.cos(points[:, 1])
+
+
+def _draw(laws: tuple[Start, Start], n: int, rng: np.random.Generator) -> Array:
+    return np.column_stack(
+        [
+            rng.choice(law.points, n, p=law.weights) if isinstance(law, Atoms) else law.draw(n, rng)
+            for law in laws
+        ]
+    )
+
+
+def _nodes(laws: tuple[Any, Any], n: int) -> tuple[Array, Array]:
+    """The product of two rules, with n points at most unless atoms were given."""
+    outer, angle = laws
+    count = n if isinstance(angle, Atoms) else int(n**0.5)
+    a, p = outer._nodes() if isinstance(outer, Atoms) else outer.nodes(count)
+    x, q = angle._nodes() if isinstance(angle, Atoms) else angle.nodes(max(1, n // len(a)))
+    return np.column_stack([np.repeat(a, len(x)), np.tile(x, len(a))]), np.outer(p, q).ravel()

@@ -1,0 +1,1 @@
+"""Runs: the one driver, what it returns, its check, and its files."""

@@ -1,0 +1,27 @@
+"""The times at which a run is saved."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wgf._base import checks
+from wgf._base.checks import Array
+
+
+def as_times(times: ArrayLike) -> Array:
+    """Check users' times. A single number means 101 even frames up to it."""
+    if isinstance(times, str | bool) or times is None:
+        raise TypeError(f"times must be an end time or a list of times, but it is {times!r}.")
+    values = checks.array(times, "times")
+    if values.ndim == 0:
+        return np.linspace(0, checks.number(values, "The end time", above=0), 101)
+    if values.ndim > 1 or not len(values):
+        raise ValueError(f"times must be a flat list of one or more, but has shape {values.shape}.")
+    if (gaps := np.diff(values)).min(initial=1) <= 0:
+        k = int((gaps <= 0).argmax())
+        raise ValueError(
+            f"times must increase, but {values[k]:g} is followed by {values[k + 1]:g}. "
+            "Sort them and remove repeats."
+        )
+    if values[0] < 0:
+        raise ValueError(f"A run starts at 0, but times has {values[0]:g}. Use times from 0 on.")
+    return values.copy()

@@ -1,0 +1,1 @@
+"""The solvers, and the protocol through which the driver steps them."""

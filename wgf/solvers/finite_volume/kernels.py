@@ -1,0 +1,390 @@
+"""The finite-volume step, and its loop with the balance, all in compiled code.
+
+Face j lies between cells j and j + 1; on the circle the last face closes the ring. In space the
+flux is Scharfetter and Gummel's, times a factor from limited slopes that restores second order
+as T goes to 0. The factor is not negative, so the flux keeps its sign and the energy falls.
+In time the scheme is BDF, implicit in the masses, with the rates taken at extrapolated masses.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf._base.jit import kernel, ordered_kernel
+
+# The entries of the `clock` array.
+TIME, SIZE, KNOWN, STEPS, LOW, HIGH, ENERGY, RISK, RATE, SPEED, SLOPE = range(11)
+ORDER = 3
+#: Cells beyond the last with this much mass sit a step out, and keep what they have.
+_EMPTY = 1e-24
+
+
+class Grid(NamedTuple):
+    """A problem on cells. `base` is the mean of V; `volume` is -T log of the mean volume."""
+
+    base: Array
+    volume: Array
+    left: Array
+    right: Array
+    width: float
+    temperature: float
+    exponent: float
+    periodic: bool
+
+
+@kernel
+def _potential(grid: Grid, m: Array, low: int, phi: Array) -> float:
+    """Fill `phi` with Psi plus the volume's term, for the cells from `low`. Return the risk."""
+    n, risk = len(m), 0.0
+    base, volume = grid.base[low:], grid.volume[low:]
+    phi[:] = 0.0
+    dense = len(grid.left) == 0 and len(grid.right) > 0
+    for k in range(n if dense else len(grid.right)):
+        row, moment = grid.right[low + k if dense else k, low:], 0.0
+        if dense:
+            moment = m[k]
+        else:
+            column = grid.left[k, low:]
+            for i in range(n):
+                moment += column[i] * m[i]
+        for i in range(n):
+            phi[i] += moment * row[i]
+    for i in range(n):
+        risk += m[i] * (base[i] + phi[i] / 2)
+        phi[i] += base[i] + volume[i]
+    return risk
+
+
+@kernel
+def _limited(behind: float, ahead: float) -> float:
+    """The monotonised central slope."""
+    size = min(2 * min(abs(behind), abs(ahead)), abs(behind + ahead) / 2)
+    return (size if ahead > 0 else -size) if behind * ahead > 0 else 0.0
+
+
+@kernel
+def _rates(grid: Grid, m: Array, phi: Array, forward: Array, back: Array, work: Array) -> None:
+    """Mass crosses face j at the rate forward[j] * m[j] - back[j] * m[j + 1].
+
+    `m` and `phi` have a spare last entry, for the cell across the last face.
+    """
+    n, T, p, h = len(forward), grid.temperature, grid.exponent, grid.width
+    tilt, scale = work, 1 / (h * h)
+    m[n], phi[n] = m[0], phi[0]
+    for i in range(n - 1):
+        tilt[i + 1] = _limited(m[i + 1] - m[i], m[i + 2] - m[i + 1]) / (2 * m[i + 1] + 1e-300)
+    if grid.periodic:
+        tilt[0] = _limited(m[0] - m[n - 1], m[1] - m[0]) / (2 * m[0] + 1e-300)
+    else:  # One-sided at a wall, within what keeps both faces positive.
+        tilt[0] = min(1.0, (m[1] - m[0]) / (2 * m[0] + 1e-300))
+        tilt[n - 1] = max(-1.0, (m[n - 1] - m[max(n - 2, 0)]) / (2 * m[n - 1] + 1e-300))
+    tilt[n] = tilt[0]
+    if T > 0 and p == 1:
+        for j in range(n):
+            x = (phi[j] - phi[j + 1]) / T
+            s = x * x  # The series of coth(x / 2) - 2 / x, good to 1e-12 for |x| < 1.
+            series = 1 / 23950080 - s * (691 / 653837184000 - s * (1 / 37362124800))
+            back[j] = x * (1 / 6 - s * (1 / 360 - s * (1 / 15120 - s * (1 / 604800 - s * series))))
+            forward[j] = x
+        for j in range(n):
+            if abs(forward[j]) > 1:
+                back[j] = 1 / np.tanh(forward[j] / 2) - 2 / forward[j]
+        for j in range(n):
+            x, lean = forward[j], back[j]
+            factor = T * scale * (1 + lean * (tilt[j] if x > 0 else tilt[j + 1]))
+            against = max(0.0, 1 + (lean * x - abs(x)) / 2)
+            forward[j], back[j] = (
+                factor * (against + max(x, 0.0)),
+                factor * (against + max(-x, 0.0)),
+            )
+    elif T == 0:
+        for j in range(n):
+            fall = scale * (phi[j] - phi[j + 1])
+            forward[j], back[j] = (
+                max(fall, 0.0) * (1 + tilt[j]),
+                max(-fall, 0.0) * (1 - tilt[j + 1]),
+            )
+    else:
+        for j in range(n):
+            a, b = m[j] / h, m[j + 1] / h
+            pressure = T * p / (p - 1) * (a ** (p - 1) - b ** (p - 1))
+            stiffness = (
+                pressure / (a - b) if abs(a - b) > 1e-6 * a else T * p * (a + 1e-300) ** (p - 2)
+            )
+            fall = phi[j] - phi[j + 1] + pressure
+            # The upwind flux, with the pressure's part of it made implicit.
+            if fall > 0:
+                factor = scale * (1 + tilt[j])
+                forward[j], back[j] = factor * (fall + stiffness * b), factor * stiffness * a
+            else:
+                factor = scale * (1 - tilt[j + 1])
+                forward[j], back[j] = factor * stiffness * b, factor * (stiffness * a - fall)
+    if not grid.periodic:
+        forward[n - 1] = back[n - 1] = 0.0
+
+
+@ordered_kernel
+def _after(m: float, inward: float, outward: float) -> float:
+    """A cell's mass after the transfers across its left and right faces."""
+    return (m + max(inward, 0.0) + max(-outward, 0.0) - max(outward, 0.0)) - max(-inward, 0.0)
+
+
+@ordered_kernel
+def _carry(m: Array, transfer: Array, out: Array) -> None:
+    """Apply the history's transfers, cut back wherever a cell would give more than it has."""
+    n, short = len(m), 0
+    out[0] = _after(m[0], transfer[n - 1], transfer[0])
+    for i in range(n - 1):
+        out[i + 1] = _after(m[i + 1], transfer[i], transfer[i + 1])
+    for i in range(n):
+        short += out[i] < 0
+    while short:  # One pass each way is enough, except round a circle.
+        for i in range(n):
+            transfer[i] = min(transfer[i], m[i] + max(transfer[i - 1], 0.0))
+        for i in range(n - 1, -1, -1):
+            transfer[i - 1] = max(transfer[i - 1], -max(_after(m[i], 0.0, transfer[i]), 0.0))
+        short = 0
+        for i in range(n):
+            out[i] = _after(m[i], transfer[i - 1], transfer[i])
+            short += out[i] < 0
+
+
+@ordered_kernel
+def _solve(forward: Array, back: Array, dt: float, m: Array, work: Array) -> None:
+    """An implicit Euler step, in place.
+
+    Pivots come from column sums, so nothing is subtracted: masses stay positive and their sum
+    is kept to round-off however stiff the step.
+    """
+    n, last = len(m), len(m) - 1
+    if n == 1:
+        return
+    pivots, corner = work[0], work[1]
+    total, total_last = 1.0, 1.0
+    to_last, from_last = dt * back[last], dt * forward[last]  # The face that closes a circle.
+    for i in range(last):
+        ahead, behind = dt * forward[i], dt * back[i]
+        pivots[i] = inverse = 1 / (total + (ahead + to_last))
+        m[i + 1] += ahead * inverse * m[i]
+        corner[i] = from_last
+        if to_last > 0 or from_last > 0:
+            m[last] += to_last * inverse * m[i]
+            total_last += from_last * inverse * total
+            to_last, from_last = to_last * inverse * behind, from_last * inverse * ahead
+        total = 1 + behind * total * inverse
+    m[last] /= total + (total_last - 1)
+    for i in range(last - 1, -1, -1):
+        m[i] = (m[i] + corner[i] * m[last]) * pivots[i] + dt * back[i] * pivots[i] * m[i + 1]
+
+
+@kernel
+def _half_cost(a: Array, b: Array, offset: float) -> float:
+    """W2^2, in cell widths, for the first half of a's mass; `offset` of b lies before a's start.
+
+    Both quantile functions are piecewise linear, so this is exact for cells. Halves are taken
+    from either end, so that round-off in the running sums never reaches a tail.
+    """
+    n, i, j = len(a), 0, 0
+    left_b = b[0] - offset
+    while left_b > b[j % n]:
+        j -= 1
+        left_b -= b[(j + 1) % n]
+    while left_b <= 0:
+        j += 1
+        left_b += b[j % n]
+    cost, remaining, left_a, k = 0.0, 0.5, a[0], j % n
+    per_a, per_b = 1 / max(a[0], 1e-300), 1 / max(b[k], 1e-300)
+    while remaining > 0 and i < n - (left_a <= 0):
+        mass = min(min(left_a, left_b), remaining)
+        low = (j - i) + left_a * per_a - left_b * per_b
+        high = low + mass * (per_b - per_a)
+        cost += mass * (low * low + low * high + high * high)
+        remaining, left_a, left_b = remaining - mass, left_a - mass, left_b - mass
+        if left_a <= 0 and i < n - 1:
+            i += 1
+            left_a, per_a = a[i], 1 / max(a[i], 1e-300)
+        if left_b <= 0:
+            j, k = j + 1, k + 1 if k < n - 1 else 0
+            left_b, per_b = b[k], 1 / max(b[k], 1e-300)
+    return cost / 3
+
+
+@kernel
+def _logs(x: Array, out: Array) -> None:
+    """log(x) for x >= 1e-300 and about -691 below, by a polynomial that vectorises."""
+    for i in range(len(x)):
+        bits = np.float64(max(x[i], 1e-300)).view(np.int64)
+        power = (bits - 0x3FE6A09E667F3BCD) >> 52
+        mantissa = np.int64(bits - (power << 52)).view(np.float64)
+        u = (mantissa - 1) / (mantissa + 1)
+        s = u * u
+        tail = 1 / 11 + s * (1 / 13 + s * (1 / 15 + s * (1 / 17 + s * (1 / 19))))
+        series = 1 + s * (1 / 3 + s * (1 / 5 + s * (1 / 7 + s * (1 / 9 + s * tail))))
+        out[i] = 2 * u * series + np.int32(power) * 0.6931471805599453
+
+
+@kernel
+def measure(grid: Grid, m: Array, low: int, work: Array) -> tuple[float, float, float]:
+    """The risk, the energy and the slope of the cells from `low`, without the risk's constant."""
+    n, T, p, h = len(m), grid.temperature, grid.exponent, grid.width
+    phi, levels, roots = work[0], work[1], work[2]
+    risk = _potential(grid, m, low, phi[:n])
+    faces, entropy, slope = n if grid.periodic else n - 1, 0.0, 0.0
+    if T > 0 and p == 1:
+        _logs(m, levels)
+        volume, shift = grid.volume[low:], np.log(h)
+        for i in range(n):
+            entropy += m[i] * (T * (levels[i] - shift) + volume[i])
+            roots[i] = np.sqrt(m[i])
+        phi[n], levels[n], roots[n] = phi[0], levels[0], roots[0]
+        for j in range(faces):
+            step, ratio = roots[j + 1] - roots[j], levels[j + 1] - levels[j]
+            mean = 2 * step / ratio if abs(ratio) > 1e-5 else roots[j] + step / 2
+            slope += (mean * (phi[j + 1] - phi[j]) + 2 * T * step) ** 2
+    else:
+        for i in range(n):
+            roots[i] = m[i]
+            if T > 0:
+                pressure = T * (m[i] / h) ** (p - 1) / (p - 1)
+                entropy, phi[i] = entropy + m[i] * pressure, phi[i] + p * pressure
+        phi[n], roots[n] = phi[0], roots[0]
+        for j in range(faces):
+            rise, a, b = phi[j + 1] - phi[j], roots[j], roots[j + 1]
+            slope += min((a + b) / 2, 2 * (a if rise < 0 else b)) * rise * rise
+    return risk, risk + entropy, slope / (h * h)
+
+
+@kernel
+def _weights(sizes: Array, dt: float, count: int, bdf: bool, out: Array) -> float:
+    """Weights on the last increments that extrapolate through `count` states, or give BDF's base.
+
+    Returns BDF's effective step.
+    """
+    ages, lagrange = np.empty(count), np.ones(count)
+    for j in range(count):
+        ages[j] = dt if j == 0 else ages[j - 1] + sizes[j - 1]
+    effective = 0.0
+    for j in range(count):
+        effective += 1 / ages[j]
+        for k in range(count):
+            if k != j:
+                lagrange[j] *= ages[k] / (ages[k] - ages[j])
+    out[:] = 0.0
+    for j in range(count):
+        for k in range(j):
+            out[k] -= lagrange[j] / (ages[j] * effective) if bdf else lagrange[j]
+    return 1 / effective
+
+
+@kernel
+def _combine(weights: Array, history: Array, low: int, periodic: bool, out: Array) -> None:
+    first, second, third = history[0, low:], history[1, low:], history[2, low:]
+    for j in range(len(out)):
+        out[j] = weights[0] * first[j] + weights[1] * second[j] + weights[2] * third[j]
+    if not periodic:
+        out[-1] = 0.0
+
+
+@kernel
+def _step(
+    grid: Grid, m: Array, low: int, history: Array, sizes: Array, dt: float, known: int, work: Array
+) -> float:
+    """Try a step of the cells from `low`. Return an estimate of its error in L1.
+
+    The new masses are left in ``work[3]`` and the transfers in ``work[4]``.
+    """
+    n, order, weights = len(m), max(known, 1), np.empty(ORDER)
+    new, transfer, forward, back = work[3, :n], work[4, :n], work[5, :n], work[6, :n]
+    ahead, phi = work[0, : n + 1], work[1, : n + 1]
+    _weights(sizes, dt, order, False, weights)
+    _combine(weights, history, low, grid.periodic, transfer)
+    ahead[0] = m[0] + transfer[n - 1] - transfer[0]
+    for i in range(n - 1):
+        ahead[i + 1] = m[i + 1] + transfer[i] - transfer[i + 1]
+    _potential(grid, ahead[:n], low, phi[:n])
+    for i in range(n):  # A forecast for the rates, not the solution.
+        ahead[i] = max(ahead[i], 0.0)
+    _rates(grid, ahead, phi, forward, back, work[2])
+    effective = _weights(sizes, dt, order, True, weights)
+    _combine(weights, history, low, grid.periodic, transfer)
+    _carry(m, transfer, new)
+    _solve(forward, back, effective, new, work)
+    transfer[n - 1] += effective * (forward[n - 1] * new[n - 1] - back[n - 1] * new[0])
+    for j in range(n - 1):
+        transfer[j] += effective * (forward[j] * new[j] - back[j] * new[j + 1])
+    _weights(sizes, dt, known + 1, False, weights)
+    _combine(weights, history, low, grid.periodic, forward)
+    error = abs(new[0] - m[0] - forward[n - 1] + forward[0])
+    for i in range(n - 1):
+        error += abs(new[i + 1] - m[i + 1] - forward[i] + forward[i + 1])
+    return error / (order + 1) if known else error * error
+
+
+@kernel
+def advance(
+    grid: Grid,
+    masses: Array,
+    history: Array,
+    sizes: Array,
+    clock: Array,
+    goal: tuple[float, float, float, float],
+    work: Array,
+) -> bool:
+    """Step for a fraction of a second. `goal` is (time, fixed step or 0, rtol, round-off).
+
+    Returns False if the step has shrunk to nothing.
+    """
+    target, fixed, rtol, round_off = goal
+    cells, effort, margin = len(masses), 0.0, 16
+    while clock[TIME] < target and (effort < 3e6 or margin > 16):
+        first, last = int(clock[LOW]), int(clock[HIGH])
+        low, high = max(0, first - margin), min(cells, last + margin)
+        if grid.periodic:
+            low, high = 0, cells
+        n, known, m = high - low, int(clock[KNOWN]), masses[low:high]
+        effort += 50 + n * (1 + len(grid.right) / 40)
+        remaining = target - clock[TIME]
+        pieces = np.ceil(remaining / clock[SIZE] * (1 - 1e-9))
+        dt = remaining / pieces
+        if not clock[SIZE] > 1e-14 * clock[TIME] + 1e-40 * target:
+            return False
+        error = _step(grid, m, low, history, sizes, dt, known, work) / rtol
+        new, transfer = work[3, :n], work[4, :n]
+        if (low > 0 and new[0] > 1e6 * _EMPTY) or (high < cells and new[n - 1] > 1e6 * _EMPTY):
+            margin *= 4
+            continue
+        margin = 16
+        growth = min(max(0.9 * error ** (-1 / (max(known, 1) + 1)), 0.1), 1.5 if known > 2 else 4.0)
+        if not (error < np.inf if fixed else error <= 1):
+            clock[SIZE] = dt * (growth if error < np.inf else 0.1)
+            continue
+        risk, energy, rate = measure(grid, new, low, work)
+        if not energy <= clock[ENERGY] + round_off + 1e-14 * (abs(risk) + abs(energy - risk)):
+            clock[SIZE], clock[KNOWN] = dt / 2, min(known, 1)
+            continue
+        seam = transfer[n - 1]
+        cost = _half_cost(m, new, seam) + _half_cost(m[::-1], new[::-1], -seam)
+        clock[SPEED] += cost * grid.width**2 / dt
+        before = clock[RATE]
+        close = abs(rate - before) <= 1e-5 * rate or min(rate, before) <= 0
+        clock[SLOPE] += dt * (
+            (rate + before) / 2 if close else (rate - before) / np.log(rate / before)
+        )
+        clock[RISK], clock[ENERGY], clock[RATE] = risk, energy, rate
+        for k in range(ORDER - 1, -1, -1):
+            sizes[k] = sizes[k - 1] if k else dt
+            newer, older = history[k - 1, low:high] if k else transfer, history[k, low:high]
+            for j in range(n):
+                older[j] = newer[j]
+        for i in range(n):
+            m[i] = new[i]
+        while masses[low] < _EMPTY:
+            low += 1
+        while masses[high - 1] < _EMPTY:
+            high -= 1
+        clock[LOW], clock[HIGH], clock[STEPS] = low, high, clock[STEPS] + 1
+        clock[TIME] = target if pieces == 1 else clock[TIME] + dt
+        clock[SIZE] = min(fixed, 2 * dt) if fixed else dt * growth
+        clock[KNOWN] = min(known + 1, 2 if fixed else ORDER)
+    return True

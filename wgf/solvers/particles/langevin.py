@@ -1,0 +1,135 @@
+"""Particles at a positive temperature. Steps ignore the frames, which come from a bridge."""
+
+from typing import Any
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf._base.errors import Unsuitable
+from wgf.geometry import symmetry
+from wgf.geometry.measures import spread, trusted_atoms
+from wgf.potentials.base import dot
+from wgf.problems import estimates
+from wgf.problems.problem import Problem
+from wgf.solvers.protocol import Frame, Stepper, on_grid, stream
+
+_MOST_WORK = 5e9  # Particle steps, which is some minutes.
+
+
+class Langevin(Stepper):
+    """Strang's splitting: half a Brownian step, Heun's step for the drift, and another half."""
+
+    saved = ("earlier", "before", "points", "size", "rates", "totals", "gains")
+    estimated = True
+
+    def __init__(
+        self, problem: Problem, end: float, chosen: dict[str, Any], points: Array, weights: Array
+    ) -> None:
+        super().__init__(problem, end, chosen)
+        self.before = self.points = points
+        self.weights, self.potential = weights, problem._drive.relaxed()
+        self.share = float(np.sqrt(chosen["rtol"]))  # Of the shortest time scale, in one step.
+        self.earlier, self.size = 0.0, self._diffusive_step() / 4
+        measurable = len(points) >= estimates.FEWEST and np.ptp(weights) == 0
+        self.line = problem._reduction if measurable else None
+        # The slope and its noise; then the integrals of speed, slope and noise.
+        self.rates, self.totals, self.gains = np.zeros(2), np.full(3, np.nan), np.zeros(3)
+        if self.line is not None:
+            self.line_potential = self.line._drive.relaxed()
+            self.halves = estimates.halves(self._coordinate(points))
+            self.rates = np.array(estimates.slope(self.line, self.line_potential, self.halves))
+            self.totals[:] = 0
+
+    def restore(self, state: Array) -> None:
+        super().restore(state)
+        if self.line is not None:
+            self.halves = estimates.halves(self._coordinate(self.points))
+
+    def refuse_if_stiff(self) -> None:
+        """At default settings, a volume as narrow as a high-dimensional sphere's is refused."""
+        steps = self.end / self._diffusive_step(floor=0.0) if self.problem._coordinate else 0
+        if steps * self.points.size > _MOST_WORK:
+            raise Unsuitable(
+                f"Langevin particles would need about {steps:.0e} steps, because the temperature "
+                "times the dimension is large. Use FiniteVolume or JKO, which diffuse implicitly, "
+                "or give n to run them anyway."
+            )
+
+    def _coordinate(self, x: Array) -> Array:
+        if x.ndim == 1 or self.problem._coordinate is None:
+            return self.space._wrap(x)
+        return symmetry.COORDINATES[self.problem._coordinate](x)
+
+    def _diffusive_step(self, floor: float = 1e-6) -> float:
+        width = spread(trusted_atoms(self.points, self.weights, self.space))
+        mobility = np.sum(self.space._mobility * np.ones(self.space._size))
+        step = self.share * width**2 / (self.problem.temperature * mobility)
+        if len(self.points) < 10:  # So few atoms have no width to speak of.
+            step = self.end
+        return float(np.clip(step, floor * self.end, self.share * self.end))
+
+    def _drift(self, x: Array, h: float) -> tuple[Array, Array]:
+        """The velocity due to Psi, and that plus the push of a reduced coordinate's volume."""
+        pull = self.potential.field(x, self.weights).gradient * -self.space._mobility
+        pull = self.space._tangent(x, pull)
+        if (volume := self.problem._diffusion.volume) is None:
+            return pull, pull
+        low, high = self.space._walls
+        push = self.problem.temperature * volume(x)[1]
+        # The push is infinite at a wall, so its move is held to the distance from there.
+        room = np.minimum(x - low, high - x)
+        return pull, pull + push * room / np.sqrt(room * room + (h * push) ** 2)
+
+    def advance(self, target: float) -> None:
+        fixed, space = self.chosen["step"], self.space
+        later = on_grid(self.steps + 1, fixed, self.end) if fixed else self.time + self.size
+        later = min(later, self.end)
+        h, rng = later - self.time, stream(self.chosen["seed"], 0, self.steps)
+        if h <= 1e-14 * self.time or h < 1e-40 * self.end:
+            raise self.stalled()
+        variance, shape = self.problem.temperature * h, self.points.shape
+        with np.errstate(all="ignore"):
+            x = space._diffuse(self.points, variance, rng.standard_normal(shape))
+            pull, first = self._drift(x, h)
+            pull_after, second = self._drift(space._retract(x + h * first), h)
+            square = lambda v: dot(self.weights, space._squares(v))
+            # How much the drift changes within the step: h times the curvature that it meets.
+            change = np.sqrt(
+                square(pull_after - pull) / (square(first) + square(pull) / 4 + 1e-300)
+            )
+            x = space._diffuse(x + h / 2 * (first + second), variance, rng.standard_normal(shape))
+        if not self.potential.smooth:  # A jump in the force is met by a share sqrt(h) of the atoms.
+            change /= 4
+        if fixed and not (change < 2 and np.isfinite(np.sum(x))):
+            raise self.failure(
+                f"the step {fixed:g} diverges", "Use a smaller step, or none to let it adapt."
+            )
+        if not fixed and not (change < 4 * self.share and np.isfinite(np.sum(x))):
+            self.size = h / 4
+            return
+        self.earlier, self.time, self.steps = self.time, later, self.steps + 1
+        self.before, self.points = self.points, x
+        self.size = float(min(self._diffusive_step(), h / max(change / self.share, 0.5)))
+        if self.line is not None:
+            halves = estimates.halves(self._coordinate(x))
+            rates = np.array(estimates.slope(self.line, self.line_potential, halves))
+            speed = estimates.squared_distance(self.line, self.halves, halves) / h
+            self.gains = np.append(speed, h * (rates + self.rates) / 2)
+            self.halves, self.rates, self.totals = halves, rates, self.totals + self.gains
+
+    def frame(self, time: float) -> Frame:
+        x, totals, space, T = self.points, self.totals, self.space, self.problem.temperature
+        if time < self.time:
+            h = self.time - self.earlier
+            s = (time - self.earlier) / h
+            rng = stream(self.chosen["seed"], 1, int(np.float64(time).view(np.uint64)))
+            x = space._exp(self.before, s * space._log(self.before, x))
+            x = space._diffuse(x, 2 * T * h * s * (1 - s), rng.standard_normal(x.shape))
+            totals = totals - (1 - s) * self.gains
+        atoms = trusted_atoms(space._wrap(x).copy(), self.weights, space)
+        risk, energy = self.problem.risk(atoms), np.nan
+        if self.line is not None:
+            energy = risk + self.problem._penalty(x, self.weights)
+            energy += estimates.entropy_term(self.line, self._coordinate(x))
+        error = estimates.standard_error(T, len(x), totals[1], totals[2])
+        return Frame(atoms, risk, energy, totals[0], totals[1], error)

@@ -1,0 +1,135 @@
+"""Propagation of chaos: how far SGD strays from the mean-field flow, and why."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wgf._base import checks
+from wgf._base.checks import Array
+from wgf.geometry import symmetry
+from wgf.geometry.measures import Atoms, trusted_atoms
+from wgf.plots.canvas import panels
+from wgf.problems.model import Model
+from wgf.problems.problem import Problem
+from wgf.runs.driver import solve
+from wgf.runs.times import as_times
+from wgf.solvers.particles import Particles
+from wgf.solvers.protocol import Solver, first_atoms
+from wgf.solvers.sgd import SGD
+from wgf.studies.convergence import Convergence, as_values, fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_METRIC = "neurons' positions"
+_MOST_FRAMES = 11
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Chaos:
+    """Root mean square distances between coupled neurons, each the largest over the frames.
+
+    Attributes
+    ----------
+    width
+        The finite-width part: the m-neuron gradient flow against the limit, for each m.
+    step
+        The SGD part: SGD against the gradient flow at the largest width, for each step.
+    total
+        SGD against the limit at the largest width, for each step.
+    """
+
+    width: Convergence
+    step: Convergence
+    total: Array
+
+    def plot(self) -> "Figure":
+        """Draw both parts, with their fitted rates."""
+        figure, (left, right) = panels(1, 2)
+        self.width.plot(left).set_title("Finite width: gradient flow against the limit")
+        right.plot(self.step.values, self.total, "s", color="C1", label="against the limit")
+        self.step.plot(right, "against the gradient flow").set_title("SGD, at the largest width")
+        return figure
+
+    def __repr__(self) -> str:
+        return f"{self.width!r}\n\n{self.step!r}"
+
+
+def chaos(
+    problem: Problem,
+    widths: ArrayLike,
+    steps: ArrayLike,
+    times: ArrayLike = 2.0,
+    *,
+    seeds: int = 8,
+    batch: int = 1,
+) -> Chaos:
+    """Run SGD, the m-neuron gradient flow, and independent neurons driven by the limit.
+
+    All three start from the same neurons. The limit is exact if the problem has a reduction.
+    Otherwise a network 8 times as wide as the widest stands in for it, which raises the
+    finite-width part at the largest width by about 6%.
+    """
+    if not isinstance(problem, Model) or problem.temperature or isinstance(problem._start, Atoms):
+        raise ValueError(
+            "chaos needs a network in full space, at temperature 0, whose start is a law. "
+            "Use wgf.problems.network, single_index or isotropic_gaussians."
+        )
+    counts = np.array([checks.integer(m, "A width") for m in as_values(widths, "widths")])
+    steps, frames = as_values(steps, "steps"), as_times(times)
+    frames = frames[::-1][:: -(-len(frames) // _MOST_FRAMES)][::-1]
+    by_width: list[list[float]] = [[] for _ in counts]
+    by_step: list[list[float]] = [[] for _ in steps]
+    total = np.zeros((checks.integer(seeds, "seeds"), len(steps)))
+
+    def distance(a: Array, b: Array) -> float:
+        space = problem.space
+        return float(np.sqrt(max(space._squares(space._log(x, y)).mean() for x, y in zip(a, b))))
+
+    for seed in range(len(total)):
+        # Each width gets neurons of its own, so that the points of the fit are independent.
+        neurons = first_atoms(problem, int(counts.sum()), 0, seed, random=True)[0]
+        limits = np.split(
+            _limit(problem, neurons, frames, 8 * counts.max(), seed), np.cumsum(counts), 1
+        )
+        for m, errors, start, limit in zip(
+            counts, by_width, np.split(neurons, np.cumsum(counts)), limits
+        ):
+            flow = _paths(problem, start, None, Particles(rtol=1e-6), frames)
+            errors.append(distance(flow, limit))
+            for k, step in enumerate(steps if m == counts.max() else ()):
+                solver = SGD(step=step, batch=batch, seed=seed * len(steps) + k)
+                descent = _paths(problem, start, None, solver, frames)
+                by_step[k].append(distance(descent, flow))
+                total[seed, k] = distance(descent, limit)
+    return Chaos(
+        fit("width", counts, by_width, _METRIC, "the limit"),
+        fit("step", steps, by_step, _METRIC, "the gradient flow"),
+        np.sqrt(np.mean(total**2, axis=0)),
+    )
+
+
+def _paths(
+    problem: Problem, points: Array, weights: Array | None, solver: Solver, times: Array
+) -> Array:
+    weights = np.full(len(points), 1 / len(points)) if weights is None else weights
+    run = solve(problem._started_from(trusted_atoms(points, weights, problem.space)), solver, times)
+    return np.array([measure._nodes()[0] for measure in run.measures])
+
+
+def _limit(problem: Problem, neurons: Array, times: Array, wide: int, seed: int) -> Array:
+    """Neurons driven by the limit: they ride along, without mass, in a run that computes it."""
+    line, coordinate = problem._reduction, problem._coordinate
+    if line is None or coordinate is None:
+        host, riders = problem, neurons
+        points, weights, _ = first_atoms(problem, wide, 0, 2**32 + seed, random=True)
+    else:
+        host, riders = line, symmetry.COORDINATES[coordinate](neurons)
+        points, weights, _ = first_atoms(line, None, 400, 0, random=False)
+    everyone, masses = np.concatenate([points, riders]), np.pad(weights, (0, len(riders)))
+    paths = _paths(host, everyone, masses, Particles(rtol=1e-6), times)[:, len(points) :]
+    if host is problem or coordinate is None:
+        return paths
+    return np.array([symmetry.lift(neurons, coordinate, values) for values in paths])

@@ -1,0 +1,103 @@
+"""The main job: one problem, every solver, one verdict."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from wgf._base import checks
+from wgf._base.errors import SolverError, Unsuitable
+from wgf.geometry.measures import Atoms
+from wgf.problems.problem import Problem, as_problem
+from wgf.runs.driver import solve
+from wgf.runs.times import as_times
+from wgf.runs.trajectory import Trajectory
+from wgf.solvers.finite_volume import FiniteVolume
+from wgf.solvers.jko import JKO
+from wgf.solvers.particles import Particles
+from wgf.solvers.protocol import Solver, as_solver
+from wgf.studies.comparison import Comparison, unique_names
+
+#: The default network has up to 2,000 neurons, and up to this many numbers in a frame.
+_NETWORK_NUMBERS = 200_000
+_FEWEST_NEURONS = 50
+
+
+def compare(
+    problem: Problem,
+    solvers: Mapping[str, Solver] | Sequence[Solver | str] | None = None,
+    times: ArrayLike = 10.0,
+) -> Comparison:
+    """Solve a problem in several ways, and check each run against the others.
+
+    Parameters
+    ----------
+    solvers
+        A dict of named solvers, or a list of solvers and default names. By default
+        ``"particles"``, ``"finite_volume"`` and ``"jko"`` run on the one-dimensional problem, and
+        ``"network"`` runs the real neurons; one that cannot take the problem is skipped, with its
+        reason in the report. A solver that you give works in the problem's own space.
+
+    Raises
+    ------
+    SolverError
+        If a run cannot go on. Its ``runs`` holds those that had finished.
+    """
+    problem, frames = as_problem(problem), as_times(times)
+    jobs, skipped = _defaults(problem)
+    if solvers is not None:
+        jobs, skipped = _chosen(problem, solvers, jobs), {}
+    runs: dict[str, Trajectory] = {}
+    for name, (where, solver) in jobs.items():
+        try:
+            runs[name] = solve(where, solver, frames)
+        except (Unsuitable, SolverError, KeyboardInterrupt) as error:
+            if not (isinstance(error, Unsuitable) and solvers is None):
+                error.runs = runs  # type: ignore[union-attr]
+                raise
+            skipped[name] = str(error)
+    if not runs:
+        raise ValueError(f"No solver can take this problem. {' '.join(skipped.values())}")
+    comparison = Comparison(runs)
+    comparison.skipped = skipped
+    return comparison
+
+
+Jobs = dict[str, tuple[Problem, Solver]]
+
+
+def _defaults(problem: Problem) -> tuple[Jobs, dict[str, str]]:
+    line = problem._reduction or problem
+    jobs: Jobs = {
+        "particles": (line, Particles()),
+        "finite_volume": (line, FiniteVolume()),
+        "jko": (line, JKO(order=1 if line.space._size == 1 else 2)),
+    }
+    if line is problem or isinstance(problem._start, Atoms):
+        return jobs, {}
+    size = problem.space._size
+    neurons = min(2000, _NETWORK_NUMBERS // size)
+    if neurons < _FEWEST_NEURONS:
+        return jobs, {
+            "network": f"at d = {size:,} real neurons are costly. Pass Particles(n) to run them."
+        }
+    if problem.temperature * size > 20:
+        return jobs, {"network": "temperature times d is so large that its steps would be tiny."}
+    return jobs | {"network": (problem, Particles(neurons))}, {}
+
+
+def _chosen(problem: Problem, solvers: Any, defaults: Jobs) -> Jobs:
+    def job(solver: Any) -> tuple[str, tuple[Problem, Solver]]:
+        if isinstance(solver, str):
+            name = checks.choice(solver, "solver", defaults)
+            return name, defaults[name]
+        return as_solver(solver)._name, (problem, solver)
+
+    if isinstance(solvers, Mapping):
+        jobs = {str(name): job(solver)[1] for name, solver in solvers.items()}
+    else:
+        listed = [job(s) for s in ([solvers] if isinstance(solvers, str | Solver) else solvers)]
+        jobs = dict(zip(unique_names(name for name, _ in listed), (pair for _, pair in listed)))
+    if not jobs:
+        raise ValueError("solvers is empty. Give at least one, or None for the defaults.")
+    return jobs

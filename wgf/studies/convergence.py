@@ -1,0 +1,199 @@
+"""How the error falls as a setting is refined."""
+
+import warnings
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wgf._base import checks
+from wgf._base.checks import Array
+from wgf._base.errors import AccuracyWarning, warn
+from wgf.geometry.measures import Cells, Measure
+from wgf.geometry.transport import w2
+from wgf.plots.rates import rate
+from wgf.problems.problem import Problem, as_problem
+from wgf.runs.driver import solve
+from wgf.runs.times import as_times
+from wgf.runs.trajectory import Trajectory
+from wgf.solvers.finite_volume import FiniteVolume
+from wgf.solvers.protocol import Solver, as_solver
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHRINKING = ("step", "rtol")
+_MOST_FRAMES = 11
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Convergence:
+    """Errors against one setting, and the power law fitted to them.
+
+    Attributes
+    ----------
+    values, errors, error_bars
+        For each value, the root mean square error over the seeds, and its standard error.
+    order, order_error
+        The error falls as step^order, or n^-order. `order_error` is the fit's standard error.
+    metric, reference
+        What the errors measure, and against what.
+    """
+
+    vary: str
+    values: Array
+    errors: Array
+    error_bars: Array
+    order: float
+    order_error: float
+    metric: str
+    reference: str
+
+    def plot(self, ax: "Axes | None" = None, label: str | None = None) -> "Axes":
+        """Draw the errors and the fit."""
+        fit = f"order {self.order:.2f} ± {self.order_error:.2f}"
+        ax = rate(
+            self.values, self.errors, self.error_bars, f"{label}: {fit}" if label else fit, ax
+        )
+        ax.set(xlabel=self.vary, ylabel=f"error in {self.metric}")
+        return ax
+
+    def __repr__(self) -> str:
+        rows = [f"{self.vary:>10}  error in {self.metric}, against {self.reference}"]
+        for value, error, bar in zip(self.values, self.errors, self.error_bars):
+            rows.append(f"{value:10g}  {error:.3e}" + (f" +- {bar:.1e}" if bar else ""))
+        return "\n".join([*rows, f"order {self.order:.2f} +- {self.order_error:.2f}"])
+
+
+def fit(
+    vary: str, values: Array, samples: list[list[float]], metric: str, reference: str
+) -> Convergence:
+    """Fit a power law to errors, of which each value has one for each seed."""
+    errors = np.array([np.sqrt(np.mean(np.square(row))) for row in samples])
+    scatter = [
+        np.std(np.square(r), ddof=1) / np.sqrt(len(r)) if len(r) > 1 else 0.0 for r in samples
+    ]
+    order = deviation = np.nan
+    bars = np.array(scatter) / np.maximum(2 * errors, 1e-300)
+    if errors.min() < 1e-14:
+        warn("An error is at round-off, so the fitted order means little. Use coarser values.")
+    if errors.min() > 0:
+        x = np.log(values) - np.log(values).mean()
+        y = np.log(errors) - np.log(errors).mean()
+        slope = x @ y / (x @ x)
+        misfit = np.sum((y - slope * x) ** 2) / max(len(x) - 2, 1) / (x @ x)
+        deviation = np.sqrt(max(misfit, np.sum((x * bars / errors) ** 2) / (x @ x) ** 2))
+        order = slope if vary in _SHRINKING else -slope
+    return Convergence(
+        vary, values, errors, bars, float(order), float(deviation), metric, reference
+    )
+
+
+def as_values(values: ArrayLike, name: str) -> Array:
+    """Check the values that a study runs through."""
+    result = checks.array(values, name)
+    if (
+        result.ndim != 1
+        or len(set(result.tolist())) != len(result)
+        or len(result) < 2
+        or result.min() <= 0
+    ):
+        raise ValueError(
+            f"{name} must be two or more different positive numbers, but got {values}."
+        )
+    return result
+
+
+def convergence(
+    problem: Problem,
+    solver: Solver,
+    vary: str,
+    values: ArrayLike,
+    times: ArrayLike,
+    *,
+    metric: str | None = None,
+    seeds: int = 4,
+) -> Convergence:
+    """Measure the order of a solver in one of its settings.
+
+    The error is the largest over the frames (11 at most, and not the one at 0). It is taken
+    against the exact solution if the problem has one, and otherwise against a finer run: 8 times
+    finer than the finest value for a step, and 4 times for a count. A step is always judged by
+    refinement when that finer run shows that the other settings limit the error.
+
+    Parameters
+    ----------
+    vary
+        The setting: ``"cells"``, ``"n"``, ``"step"`` or ``"rtol"``.
+    metric
+        ``"w2"`` (the default), ``"risk"``, an observable's name, or ``"l1"`` for finite volumes,
+        where it is the default if there is an exact solution.
+    seeds
+        How many seeds a random run is repeated with.
+    """
+    problem, solver, frames = as_problem(problem), as_solver(solver), as_times(times)
+    options = [f.name for f in fields(solver) if f.name in ("n", "cells", *_SHRINKING)]
+    vary, settings = checks.choice(vary, "setting to vary", options), as_values(values, "values")
+    frames = frames[frames > 0][::-1][:: -(-len(frames) // _MOST_FRAMES)][::-1]
+    seeds, exact = checks.integer(seeds, "seeds"), problem._exact is not None
+    on_grid = "cells" in options
+    names = ["w2", "risk", *problem._observables, *["l1"] * (on_grid and exact)]
+    metric = metric or ("l1" if on_grid and exact else "w2")
+    metric = metric if metric in names else checks.choice(metric, "metric", names)
+
+    def run(value: float, offset: int = 0) -> Trajectory:
+        changes: dict[str, Any] = {vary: value}
+        if offset:
+            changes["seed"] = solver.seed + offset  # type: ignore[attr-defined]
+        with warnings.catch_warnings():  # Coarse runs are meant to be inaccurate.
+            warnings.filterwarnings("ignore", "This .* fails the energy balance", AccuracyWarning)
+            return solve(problem, replace(solver, **changes), frames)
+
+    runs = [[run(value)] for value in settings]
+    random = runs[0][0]._record.header["sampled"]
+    if random:
+        runs = [row + [run(v, k) for k in range(1, seeds)] for v, row in zip(settings, runs)]
+    score = lambda truths: [
+        [_error(problem, r, t, metric) for r, t in zip(row, truths)] for row in runs
+    ]
+    noisy = bool(random and problem.temperature)
+    if exact and (vary not in _SHRINKING or noisy):
+        return fit(vary, settings, score([None] * seeds), metric, "the exact solution")
+    if vary in _SHRINKING:  # The same atoms, so that only the step differs.
+        finest = settings.min() / (8 if vary == "step" else 100)
+        finer = [run(finest, k) for k in range(len(runs[0]))]
+    elif random and problem._reduction is not None:
+        limit = [solve(problem, FiniteVolume(), frames)] * seeds
+        return fit(vary, settings, score(limit), metric, "finite volumes")
+    else:
+        finest = 4 * settings.max()
+        finer = [run(finest, seeds * random)] * seeds
+    if exact:
+        samples = score([None] * seeds)
+        if _error(problem, finer[0], None, metric) < 0.2 * np.min(samples):
+            return fit(vary, settings, samples, metric, "the exact solution")
+    return fit(vary, settings, score(finer), metric, f"a run with {vary} = {finest:g}")
+
+
+def _error(problem: Problem, run: Trajectory, other: Trajectory | None, metric: str) -> float:
+    """The largest error of `run`, against `other` or else against the exact solution."""
+
+    def gap(k: int) -> float:
+        mine: Measure = run.measures[k]
+        edges = mine.edges if metric == "l1" and isinstance(mine, Cells) else None
+        truth = problem.exact(run.times[k], edges) if other is None else other.measures[k]
+        if isinstance(mine, Cells) and isinstance(truth, Cells) and metric == "l1":
+            return float(np.abs(mine.masses - truth.masses).sum())
+        if metric == "w2":
+            if problem._coordinate and problem._reduction and run._record.header["shape"][1:]:
+                mine, truth = problem.project(mine), problem.project(truth)
+            return w2(mine, truth)
+        if metric == "risk":
+            return abs(run.risk[k] - (problem.risk(truth) if other is None else other.risk[k]))
+        value = (
+            problem._observables[metric](truth) if other is None else other.observables[metric][k]
+        )
+        return abs(run.observables[metric][k] - value)
+
+    return float(max(map(gap, range(len(run.times)))))
