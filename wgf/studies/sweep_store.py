@@ -1,0 +1,129 @@
+"""The folder in which a sweep keeps its finished points."""
+
+import contextlib
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from wgf._base.errors import FileFormatError
+from wgf.studies.sweep_codec import decode, encode
+from wgf.studies.sweep_identity import fingerprint
+
+_FORMAT, _VERSION = "wgf sweep", 1
+_PARTIAL = ".wgf-partial-"
+
+
+@contextlib.contextmanager
+def _atomic(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole or not at all."""
+    partial = path.with_name(_PARTIAL + uuid.uuid4().hex)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Cannot write {path}: {error.strerror}. out must be a writable folder with free "
+            "space. Fix that and run again; any points already stored are kept.",
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    with _atomic(path) as file:
+        file.write(json.dumps(content, indent=1).encode() + b"\n")
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    """The content, which is empty if the file is missing or is not a JSON object."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+class Store:
+    """One file for each finished point, all from one function."""
+
+    def __init__(self, out: Any, function: Callable[..., Any]) -> None:
+        if not isinstance(out, str | os.PathLike):
+            raise TypeError(f"out must be the path of a folder, or None, but it is {out!r}.")
+        self._folder = Path(out).expanduser().absolute()
+        self._points, self._record = self._folder / "points", self._folder / "function.json"
+        self._function, self._parts = function, fingerprint(function)
+        self._claim()
+        if not self._record.exists() or (self._changes() and not any(self._points.glob("*.npz"))):
+            _write_json(self._record, {name: [part] for name, part in self._parts.items()})
+        self._check_function()
+
+    def _claim(self) -> None:
+        folder, header = self._folder, self._folder / "sweep.json"
+        if not folder.exists() or (
+            folder.is_dir() and all(name.startswith(_PARTIAL) for name in os.listdir(folder))
+        ):
+            _write_json(header, {"format": _FORMAT, "version": _VERSION})
+        content = _read_json(header)
+        if content.get("format") != _FORMAT:
+            found = "holds other files and no valid sweep.json" if folder.is_dir() else "is a file"
+            raise FileFormatError(
+                f"out must be a new folder, an empty one or an earlier sweep's, but {folder} "
+                f"{found}. Choose another path, such as a new subfolder."
+            )
+        if content.get("version") != _VERSION:
+            raise FileFormatError(
+                f"{folder} is in sweep format {content.get('version')}, from a newer version of "
+                f"wgf; this one reads format {_VERSION}. Upgrade wgf, or choose another path."
+            )
+
+    def _changes(self) -> list[str]:
+        known = _read_json(self._record)
+        return [name for name, part in self._parts.items() if part not in known.get(name, [])]
+
+    def _check_function(self) -> None:
+        if changes := self._changes():
+            raise ValueError(
+                f"{self._folder} holds the results of a different function, which could be stale. "
+                f"What changed: {', '.join(changes)}. Choose another out to start afresh. If the "
+                f"stored results are still right, delete {self._record} and run again to keep them."
+            )
+
+    def accept_side_effects(self) -> None:
+        """Know the function also as its own calls have left it, with a cache or a log filled."""
+        known, parts = _read_json(self._record), fingerprint(self._function)
+        if parts != self._parts and not self._changes():
+            both = {name: sorted({*known.get(name, []), part}) for name, part in parts.items()}
+            _write_json(self._record, known | both)
+
+    def save(self, key: str, point: dict[str, Any], result: Any) -> None:
+        """Store one point. Its settings are written as text, for people; `key` identifies it."""
+        arrays: dict[str, Any] = {}
+        settings = {name: str(value) for name, value in point.items()}
+        record = json.dumps({"settings": settings, "result": encode(result, arrays)})
+        self._check_function()  # Another sweep may have claimed the folder while it was empty.
+        with _atomic(self._points / f"{key}.npz") as file:
+            np.savez(file, record=np.bytes_(record), **arrays)
+
+    def load(self, keys: list[str]) -> tuple[dict[int, Any], list[str]]:
+        """The stored results by position in `keys`, and the names of any damaged files."""
+        results, damaged = {}, []
+        for row, key in enumerate(keys):
+            if (path := self._points / f"{key}.npz").exists():
+                try:
+                    with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+                        results[row] = decode(json.loads(arrays["record"].item())["result"], arrays)
+                except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+                    damaged.append(path.name)
+        return results, damaged
