@@ -68,6 +68,8 @@ class SingleNeuron(Regressor):
                 f"{len(inputs)} samples cannot fix a direction in {inputs.shape[1]} dimensions. "
                 "Use several times as many samples as dimensions."
             )
+        elif not np.ptp(labels):
+            warn(f"Every label is {labels[0]:g}, so the direction means nothing. Check y.")
         elif best.nit >= _MOST_STEPS or _unbounded(link, white @ best.x, labels):
             warn(
                 f"The fit did not settle, and |w| has reached {np.linalg.norm(weights):.3g}. Check "

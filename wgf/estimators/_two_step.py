@@ -67,7 +67,7 @@ def _check(x: Array, y: Array, z: Array, squares: Array, direction: Array, lengt
     if length**2 - noise <= max(noise, 4 * noise * math.sqrt(2 / dim) + 10 * along):
         warn(
             "The link's first Hermite coefficient is too small to find the direction: the mean of "
-            f"y x has length {length / n:.2g}, and sampling noise alone gives {noise**0.5 / n:.2g}. "
+            f"y x has length {length / n:.2g}, and sampling noise gives {noise**0.5 / n:.2g}. "
             "Use more samples or, if the link is even, SingleNeuron."
         )
         return

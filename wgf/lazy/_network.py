@@ -153,7 +153,7 @@ def _largest_eigenvalue(X: Array, slopes: Array) -> float:
     vector, value = np.random.default_rng(0).standard_normal(len(X)), 0.0
     for _ in range(30):
         vector = np.einsum("ij,ij->i", X, slopes @ (slopes.T @ (vector[:, None] * X)))
-        if not (value := float(finite(np.linalg.norm(vector, keepdims=True))[0])):
+        if not (value := float(finite(np.array([np.linalg.norm(vector)]))[0])):
             break
         vector /= value
     return value / (X.shape[1] * slopes.shape[1])

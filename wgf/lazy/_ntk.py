@@ -65,7 +65,7 @@ class NTK(Kernel):
         return f"NTK({self.activation}, dim={self.dim}{rest})"
 
     def _vanishes(self, X: Array) -> Array:
-        return ~X.any(axis=1)
+        return np.count_nonzero(X, axis=1) == 0
 
     def _tiles(self, X: Array, Z: Array) -> Tiles:
         if self.weights is not None:

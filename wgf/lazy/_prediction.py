@@ -72,11 +72,13 @@ class _Modes:
         weights, vectors = np.linalg.eigh(series * np.sqrt(np.outer(masses, masses)))
         needs = np.maximum((vectors * (products @ vectors)).sum(axis=1), 0.0)
         held = weights > 1e-14 * np.abs(weights).max(axis=1, keepdims=True)
-        _report_gaps(needs.sum(axis=1) * ~held.any(axis=1), total)
 
         degrees = np.nonzero(held)[0]
         self.weights, self.needs = weights[held], needs[held]
         logs = log_multiplicities(dim, len(series) + 1)
+        self.fades = _fades((weights * held).sum(axis=1), logs)
+        missing = needs.sum(axis=1) * ~held.any(axis=1)
+        _report_gaps(missing[: degrees.max()] if self.fades else missing, total)
         self.values = self.weights * np.exp(-logs[degrees])
         self.rank = np.exp(np.minimum(logs[degrees], 600)).sum()
         # The degrees left out count as a ridge, which is right if their eigenvalues are small.
@@ -95,6 +97,11 @@ class _Modes:
             kappa = math.exp(log_kappa)
             return math.log(((self.weights / (values + kappa)).sum() + ridge / kappa) / n)
 
+        if self.fades and ridge < 1e-12 * self.weights.sum() and self.rank < 2 * n:
+            warn(
+                f"{n:g} samples reach eigenvalues of this kernel that are lost in round-off, so "
+                "the prediction for its interpolant is unreliable. Use a positive ridge."
+            )
         if ridge == 0 and self.rank <= n * (1 + 1e-12):  # Least squares on every mode.
             bias, free = self.unreached, 1 - self.rank / n
             return (bias + variance * (1 - free)) / free if free > 1e-12 else _peak(bias + variance)
@@ -114,6 +121,12 @@ class _Modes:
 def _peak(unexplained: float) -> float:
     """The error when there are exactly as many samples as modes."""
     return math.inf if unexplained else 0.0
+
+
+def _fades(weights: Array, logs: Array) -> bool:
+    """Whether the weights by degree sink gradually into round-off, rather than stop."""
+    last = np.flatnonzero(weights).max(initial=0)
+    return weights[last] < min(1e-3, 1e-10 * math.exp(min(logs[last] / 2, 50))) * weights.sum()
 
 
 def _report_gaps(missing: Array, total: float) -> None:

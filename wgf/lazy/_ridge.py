@@ -115,4 +115,4 @@ def _solve(kernel: Kernel, X: Array, y: Array, ridge: float) -> tuple[Array, flo
     fitted = means - ridges * solution
     if np.abs(fitted).max() < 1e-4 * np.abs(means).max():  # A huge ridge: that has cancelled.
         fitted = kernel._apply(distinct, distinct, solution)
-    return dual, math.sqrt(max(solution @ fitted, 0.0))
+    return dual, math.sqrt(max(float(solution @ fitted), 0.0))

@@ -50,7 +50,7 @@ def split(kernel: Kernel, inputs: Array, dual: Array, columns: Any, degree: int)
         return out
 
     def norm(series: Array) -> float:
-        return math.sqrt(max(dual @ evaluate(series, centres), 0.0))
+        return math.sqrt(max(float(dual @ evaluate(series, centres)), 0.0))
 
     def smooth(X: ArrayLike) -> Array:
         return evaluate(low, _directions(as_inputs(X, dim, columns)))

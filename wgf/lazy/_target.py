@@ -77,7 +77,7 @@ class Target:
         degrees, power, total = np.empty(terms), np.ones_like(self.cosines), 0.0
         for k, row in enumerate(series):
             degrees[k] = row @ power @ row
-            total += row @ (power * ~parallel) @ row
+            total += float(row @ (power * ~parallel) @ row)
             power *= self.cosines
         # Between neurons on one line the series is slow, but the mean is a single integral.
         line = np.argmax(parallel, axis=1)
@@ -102,7 +102,7 @@ class Target:
                 values = self.activation(scale * u) * math.sqrt(masses[i])
                 sums = sphere_sums(u, weights * values, self.dim, count)
                 series[:, self.norms == norm, i] = sums[:, None]
-                total += weights @ values**2
+                total += float(weights @ values**2)
         series *= self.outer[:, None]
         products = np.empty((count, len(radii), len(radii)))
         previous = current = np.ones_like(self.cosines)

@@ -8,13 +8,12 @@ from wgf._base.jit import kernel
 
 # arccos(t) / (2 pi sqrt(1 - t)) on [0, 1], in powers of 2t - 1, highest first. Unlike libm's
 # arccos it vectorises.
-_ARC = tuple(
-    chebyshev.cheb2poly(
-        chebyshev.chebinterpolate(
-            lambda u: np.arcsin(np.sqrt(1 - u) / 2) / (np.pi * np.sqrt((1 - u) / 2)), 19
-        )
-    )[::-1]
-)
+_TERMS = 20
+_U = chebyshev.chebpts1(_TERMS)
+_VALUES = np.arcsin(np.sqrt(1 - _U) / 2) / (np.pi * np.sqrt((1 - _U) / 2))
+_ARC = chebyshev.cheb2poly(np.linalg.solve(chebyshev.chebvander(_U, _TERMS - 1), _VALUES))[
+    ::-1
+].copy()
 
 # The tanh-sinh rule on [0, 1], which copes with roots and thin layers at both ends.
 _STEPS = (np.arange(64) - 31.5) * 0.085
@@ -31,8 +30,8 @@ def hemispheres(cosines: Array, base: float, height: float) -> Array:
         for j in range(cosines.shape[1]):
             t = cosines[i, j]
             u, arc = 2 * abs(t) - 1, 0.0
-            for coefficient in _ARC:
-                arc = arc * u + coefficient
+            for k in range(_TERMS):
+                arc = arc * u + _ARC[k]
             arc *= np.sqrt(1 - abs(t))
             out[i, j] = base + height * (0.5 - arc if t > 0 else arc)
     return out
