@@ -1,0 +1,1 @@
+"""One module for each case. Its ``measure()`` returns a `Report`."""

@@ -1,0 +1,1 @@
+"""What an expert would write without this library. Nothing here imports it."""

@@ -1,0 +1,95 @@
+"""What a case hands back, and its form as text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Row(NamedTuple):
+    """One figure against its target."""
+
+    work: str
+    against: str
+    ours: str
+    theirs: str
+    measured: str
+    target: str
+    met: bool
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    lines: Sequence[Sequence[str]]
+
+
+class Plot(NamedTuple):
+    """For each panel's title and each curve's name, the points (seconds, error)."""
+
+    name: str
+    error: str
+    panels: dict[str, dict[str, list[tuple[float, float]]]]
+
+
+@dataclass
+class Report:
+    """A case's rows for the main table, and its own section of the page."""
+
+    title: str
+    method: str
+    rows: list[Row] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    plot: Plot | None = None
+
+
+def require(error: float, limit: float, what: str) -> float:
+    """Stop the suite unless `error` is within `limit`."""
+    if not error <= limit:
+        raise RuntimeError(f"{what} is off by {error:.2g}, where {limit:.2g} is allowed.")
+    return error
+
+
+def gap(a: Any, b: Any) -> float:
+    """The largest difference between two arrays."""
+    return float(np.abs(np.asarray(a) - np.asarray(b)).max())
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1e3 * seconds:.3g} ms"
+
+
+def size(count: float) -> str:
+    return f"{count / 1e6:,.0f} MB" if count >= 1e8 else f"{count / 1e6:.3g} MB"
+
+
+def factor(ratio: float) -> str:
+    return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
+
+
+def faster(work: str, peer: str, ours: float, theirs: float, target: float) -> Row:
+    """A row that asks for `target` times the peer's speed."""
+    times, ratio = (duration(ours), duration(theirs)), theirs / ours
+    return Row(work, peer, *times, f"{factor(ratio)} the speed", f"≥ {target:g}×", ratio >= target)
+
+
+def within(work: str, other: str, ours: float, theirs: float, target: float) -> Row:
+    """A row that allows `target` times the other's time."""
+    times, ratio = (duration(ours), duration(theirs)), ours / theirs
+    return Row(work, other, *times, f"{factor(ratio)} the time", f"≤ {target:g}×", ratio <= target)
+
+
+def summary(rows: Sequence[Row]) -> Table:
+    header = "work", "against", "wgf", "other", "measured", "target", "result"
+    return Table(header, [[*row[:-1], verdict(row.met)] for row in rows])
+
+
+def markdown(table: Table) -> str:
+    """A table that also reads well as plain text."""
+    widths = [max(3, *map(len, column)) for column in zip(table.header, *table.lines)]
+    lines = table.header, ["-" * width for width in widths], *table.lines
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
