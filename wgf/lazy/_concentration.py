@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wgf._base.threads import serial_blas
 from wgf.data.source import as_inputs
 from wgf.lazy._ntk import NTK
 from wgf.lazy._path import Eigensystem
@@ -21,5 +22,6 @@ def concentration(kernel: NTK, X: ArrayLike) -> float:
     inputs = as_inputs(X, kernel.dim)
     limit = Eigensystem(NTK(kernel.activation, kernel.dim), inputs)
     whitening = limit.vectors[:, ~limit.null] / np.sqrt(limit.values[~limit.null])
-    ratios = np.linalg.eigvalsh(whitening.T @ kernel._apply(inputs, inputs, whitening))
+    with serial_blas():
+        ratios = np.linalg.eigvalsh(whitening.T @ kernel._apply(inputs, inputs, whitening))
     return float(np.abs(ratios - 1).max(initial=0.0))
