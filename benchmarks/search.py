@@ -44,12 +44,12 @@ def cheapest(
     found, start = [], time.perf_counter()
     for ladder in ladders:
         if make := loosest(ladder, good):
-            found.append((seconds(make(), 0.03), make))
+            found.append(make)
         if found and time.perf_counter() - start > patience:
             break
     if not found:
         raise RuntimeError("No setting that was tried reaches the error.")
-    return min(found, key=lambda pair: pair[0])[1]
+    return min(found, key=lambda make: seconds(make(), 0.03)) if found[1:] else found[0]
 
 
 def settings(make: Maker) -> str:

@@ -12,7 +12,7 @@ from benchmarks.timing import race, workers
 from benchmarks.worker import Job
 
 NODES, ERROR = 1000, 2e-4
-PEERS = {"POT in L-BFGS": "diagonal", "POT in preconditioned L-BFGS": "bands"}
+PEERS = {"POT in L-BFGS": "masses", "POT in preconditioned L-BFGS": "bands"}
 _LEVELS = (np.arange(100_000) + 0.5) / 100_000
 
 
@@ -40,7 +40,7 @@ def tune(side: str) -> partial[Job]:
         ladders: list[search.Ladder] = [
             (partial(ours, order=2), "rtol", search.tolerances(3, 7)),
             (partial(ours, order=2), "step", [quadratic.END / count for count in steps]),
-            (partial(ours, order=1), "rtol", search.tolerances(5, 7, 1)),
+            (partial(ours, order=1), "rtol", search.tolerances(6, 7, 1)),
         ]
         return search.cheapest(ladders, good)
     from benchmarks.peers import jko_line
@@ -49,7 +49,8 @@ def tune(side: str) -> partial[Job]:
     exact = partial(jko_line.job, NODES, "bands", tolerance=1e-8)
     fewest = search.cheapest([(exact, "steps", steps)], good).keywords["steps"]
     make = partial(jko_line.job, NODES, PEERS[side])
-    tolerances = search.tolerances(2, 8, 2)
+    # Without the bands, a looser tolerance is slower: its noise spoils the next warm start.
+    tolerances = search.tolerances(3, 8, 2) if PEERS[side] == "bands" else [3e-5, 1e-5, 3e-6]
     ladders = [(partial(make, steps=round(k * fewest)), "tolerance", tolerances) for k in (1.1, 1)]
     return search.cheapest(ladders, good, patience=5)
 
@@ -67,8 +68,8 @@ def measure() -> Report:
     work = f"JKO, {NODES:,} nodes in 1D, W₂ error {ERROR:.0e}"
     method = """The flow of the finite-volume case, with the error in W₂ to the exact Gaussian at
         t = 1. The peer has graded masses, graded BDF2 steps, warm starts and the gradient derived
-        by hand. Its variables are scaled by the Hessian's diagonal, or preconditioned by the
-        Cholesky factor of its three bands. The target is held against the faster of the two."""
+        by hand. Its variables are scaled by the masses, or preconditioned by the Cholesky
+        factor of the Hessian's three bands. The target is held against the faster of the two."""
     table = Table(("side", "settings", "W₂ error", "time", "time over wgf's"), lines)
     return Report(
         "JKO on a line", method, [faster(work, best, mine, timed[best].seconds, 20)], [table]

@@ -10,7 +10,7 @@ from benchmarks.report import Report, faster, gap, require
 from benchmarks.timing import fastest, race, workers
 from benchmarks.worker import Job
 
-COUNT, STEP, STEPS, ERROR = 1000, 0.05, 10, 1e-6
+COUNT, STEP, STEPS, ERROR = 1000, 0.005, 10, 1e-7
 
 
 def V(x: Array) -> float:
@@ -46,7 +46,7 @@ def tune() -> tuple[partial[Job], Array]:
     from benchmarks.peers import jko_plane
 
     make = partial(jko_plane.job, COUNT, STEP, STEPS)
-    exact, ladder = make(1e-10)(), (make, "tolerance", search.tolerances(5, 8, 2))
+    exact, ladder = make(1e-10)(), (make, "tolerance", search.tolerances(6, 8, 2))
     return search.cheapest([ladder], lambda points: gap(points, exact) <= ERROR), exact
 
 

@@ -3,11 +3,12 @@
 from functools import partial
 
 from benchmarks.inputs import angles
-from benchmarks.report import Report, faster, gap, require
+from benchmarks.report import Report, Table, duration, factor, faster, gap, require
 from benchmarks.timing import race
 from benchmarks.worker import Job
 
 COUNT, DIM, ERROR = 10**6, 20, 1e-9
+_FORMS = "recurrence", "powers"
 
 
 def ours(count: int = COUNT) -> Job:
@@ -20,11 +21,16 @@ def ours(count: int = COUNT) -> Job:
 def measure() -> Report:
     from benchmarks.peers import rings
 
-    mine, peer = race({"wgf": ours, "jax": partial(rings.job, COUNT, DIM, ERROR)}).values()
-    require(gap(mine.value, peer.value), ERROR, "JAX's reduced velocity")
+    peers = {f"jitted JAX, {form}": partial(rings.job, COUNT, DIM, ERROR, form) for form in _FORMS}
+    timed = race({"wgf": ours} | peers)
+    mine, best = timed["wgf"], min(peers, key=lambda side: timed[side].seconds)
+    for side in peers:
+        require(gap(mine.value, timed[side].value), ERROR, f"The velocity by {side}")
     work = f"velocity of {COUNT:,} reduced particles, tanh, d = {DIM}"
-    row = faster(work, "jitted JAX", mine.seconds, peer.seconds, 8)
-    method = f"""`problem.reduced().velocity`. JAX sums the same Gegenbauer series, over odd degrees
-        and with the fewest terms that reach {ERROR:g}, as a polynomial in the cosine, whole or in
-        blocks. The two sides agree to that error."""
-    return Report("Velocity of reduced particles", method, [row])
+    row = faster(work, best, mine.seconds, timed[best].seconds, 8)
+    lines = [(side, duration(t), factor(t / mine.seconds)) for side, (t, _) in timed.items()]
+    method = f"""`problem.reduced().velocity`. JAX sums the same Gegenbauer series with the fewest
+        terms that reach {ERROR:g}, by its recurrence or rewritten in odd powers of the cosine. The
+        sides agree to that error, and the target is held against the faster form."""
+    table = Table(("side", "time", "time over wgf's"), lines)
+    return Report("Velocity of reduced particles", method, [row], [table])

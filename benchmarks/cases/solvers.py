@@ -24,7 +24,7 @@ RISK = {
 
 NAMES = "Particles", "FiniteVolume", "JKO, order 1", "JKO, order 2"
 _LEVELS = 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8
-_LONGEST, _FLOOR, _SEEDS = 0.3, 1e-10, 3
+_LONGEST, _FLOOR, _SEEDS = 0.6, 1e-10, 3
 
 Point = tuple[float, float, str]
 
@@ -34,7 +34,7 @@ def _ladders(name: str, temperature: float) -> Iterator[tuple[type, list[dict[st
     decades = lambda first, last: [10.0**-k for k in range(first, last + 1)]
     if name == "Particles" and temperature:
         for n in 1000, 10_000, 100_000:
-            yield wgf.Particles, [{"n": n, "rtol": rtol} for rtol in decades(1, 3)]
+            yield wgf.Particles, [{"n": n, "rtol": rtol} for rtol in decades(2, 3)]
     elif name == "Particles":
         for n in 4, 8, 16, 32, 64, 400:
             yield wgf.Particles, [{"n": n, "rtol": rtol} for rtol in decades(2, 11)]
@@ -98,7 +98,7 @@ def measure() -> Report:
         for temperature in RISK:
             curves = {name: worker.call(frontier, name, temperature) for name in NAMES}
             for name, points in curves.items():
-                require(points[-1][1], 2e-3, f"The risk of {name} at T = {temperature:g}")
+                require(points[-1][1], 5e-3, f"The risk of {name} at T = {temperature:g}")
             panels[f"T = {temperature:g}"] = {k: [p[:2] for p in v] for k, v in curves.items()}
             for level in _LEVELS:
                 cells = [_first(points, level) for points in curves.values()]

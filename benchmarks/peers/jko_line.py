@@ -12,6 +12,7 @@ from scipy.linalg import cholesky_banded
 from scipy.linalg.lapack import dtbtrs
 from scipy.optimize import minimize
 from scipy.special import ndtr
+from threadpoolctl import threadpool_limits
 
 from benchmarks.inputs import Array
 from benchmarks.quadratic import END, T, moments
@@ -58,7 +59,8 @@ def _minimise(objective: Objective, guess: Array, factor: Array, tolerance: floa
 
 
 def job(nodes: int, scaling: str, tolerance: float, steps: int) -> Job:
-    """`scaling` is by the "diagonal" of the Hessian, or by the Cholesky factor of its "bands"."""
+    """`scaling` is by the "masses", or by the Cholesky factor of the Hessian's "bands"."""
+    threadpool_limits(1)  # BLAS threads only slow products this small.
     z = np.linspace(-5.5, 5.5, nodes)
     cells = np.diff(ndtr(z)) / (ndtr(z[-1]) - ndtr(z[0]))
     masses = np.convolve(cells, [0.5, 0.5])
@@ -69,10 +71,14 @@ def job(nodes: int, scaling: str, tolerance: float, steps: int) -> Job:
         for size, ratio in zip(sizes, sizes / np.append(np.inf, sizes[:-1])):
             tau, move = size * (1 + ratio) / (1 + 2 * ratio), now - before
             anchor, guess = now + ratio**2 / (1 + 2 * ratio) * move, now + ratio * move
-            links = T * cells / np.maximum(np.diff(guess), _FLOOR) ** 2
-            bands = np.array([np.append(0, -links), masses * (2 + 1 / tau)])
-            bands[1] += np.convolve(links, [1, 1])
-            factor = cholesky_banded(bands) if scaling == "bands" else np.sqrt(bands[1:])
+            diagonal = masses * (2 + 1 / tau)
+            if scaling == "bands":
+                links = T * cells / np.maximum(np.diff(guess), _FLOOR) ** 2
+                factor = cholesky_banded(
+                    [np.append(0, -links), diagonal + np.convolve(links, [1, 1])]
+                )
+            else:
+                factor = np.sqrt(diagonal)[None]
             objective = _objective(cells, masses, anchor, tau)
             before, now = now, _minimise(objective, guess, factor, tolerance)
         return now, cells

@@ -7,6 +7,7 @@ import numpy as np
 import ot
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
 
 from benchmarks.inputs import Array, cloud
 from benchmarks.worker import Job
@@ -37,6 +38,7 @@ def _objective(flat: Array, anchor: Array, tau: float) -> tuple[float, Array]:
 
 
 def job(count: int, step: float, steps: int, tolerance: float) -> Job:
+    threadpool_limits(1)  # BLAS threads only slow products this small.
     weights, options = np.full(count, 1 / count), {"ftol": 0, "gtol": tolerance}
 
     def proximal(anchor: Array, x: Array) -> Array:

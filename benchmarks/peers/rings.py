@@ -40,8 +40,27 @@ def _velocity(angle: jax.Array, c: Array, table: Array, blocks: int) -> jax.Arra
     return jnp.sqrt(1 - s * s) * jnp.polyval(powers[::-1], s * s, unroll=len(c))
 
 
-def job(count: int, dim: int, error: float) -> Job:
-    """With the fewest terms that reach `error`."""
+@partial(jax.jit, static_argnames=("dim", "unroll"))
+def _by_recurrence(angle: jax.Array, c: Array, dim: int, unroll: bool) -> jax.Array:
+    """Q and its derivative from the three-term recurrence, two degrees at a time."""
+    s = jnp.cos(angle)
+
+    def advance(state: tuple, term: tuple) -> tuple[tuple, None]:
+        (before, q, slope_before, slope, total), (degree, weight) = state, term
+        total += weight * (q.mean() - 1) * slope
+        for k in degree, degree + 1:
+            a, b = (2 * k + dim - 2) / (k + dim - 2), k / (k + dim - 2)
+            slope_before, slope = slope, a * (q + s * slope) - b * slope_before
+            before, q = q, a * s * q - b * before
+        return (before, q, slope_before, slope, total), None
+
+    one, zero, degrees = jnp.ones_like(s), jnp.zeros_like(s), 2.0 * jnp.arange(len(c)) + 1
+    total = jax.lax.scan(advance, (one, s, zero, one, zero), (degrees, c), unroll=unroll)[0][-1]
+    return jnp.sqrt(1 - s * s) * total
+
+
+def job(count: int, dim: int, error: float, form: str) -> Job:
+    """With the fewest terms that reach `error`, in "powers" or by the "recurrence"."""
     angle, series = jnp.asarray(angles(count, dim)), gegenbauer(tanh_powers(), dim)[1::2]
 
     def velocity(terms: int, blocks: int) -> Job:
@@ -50,4 +69,7 @@ def job(count: int, dim: int, error: float) -> Job:
 
     exact = velocity(16, 1)()
     terms = next(k for k in range(2, 17) if np.abs(velocity(k, 1)() - exact).max() <= 0.9 * error)
-    return fastest(*(velocity(terms, blocks) for blocks in (1, 25, 250)))
+    if form == "powers":
+        return fastest(*(velocity(terms, blocks) for blocks in (1, 25, 250)))
+    recur = lambda unroll: np.asarray(_by_recurrence(angle, series[:terms], dim, unroll))
+    return fastest(partial(recur, False), partial(recur, True))
