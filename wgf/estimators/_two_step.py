@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from wgf._base.checks import Array
 from wgf._base.errors import warn
 from wgf._base.threads import serial_blas
+from wgf.data.regressor import Regressor
 from wgf.data.source import as_inputs, as_labels, column_names
 from wgf.estimators._smoother import Smoother
-from wgf.special.regressor import Regressor
 
 
 class TwoStep(Regressor):

@@ -182,8 +182,9 @@ def on_space(measure: Any, space: Space, name: str = "measure") -> Measure:
 def spread(measure: Measure) -> float:
     """The root mean square distance to the mean; on the circle, to the mean direction."""
     points, weights = measure._nodes()
+    mean = lambda values: np.einsum("i,i...", weights, values)
     if isinstance(measure.space, Circle):
-        offsets = measure.space._log(np.angle(weights @ np.exp(1j * points)), points)
+        offsets = measure.space._log(np.arctan2(mean(np.sin(points)), mean(np.cos(points))), points)
     else:
-        offsets = points - weights @ points
-    return float(np.sqrt(np.sum(weights @ offsets**2)))
+        offsets = points - mean(points)
+    return float(np.sqrt(np.sum(mean(offsets**2))))

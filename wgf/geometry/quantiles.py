@@ -81,5 +81,5 @@ def couple(a: Measure, b: Measure, circular: bool) -> Array:
 
     # On the circle the cost is convex in the offset between levels, with kinks for atoms.
     cost = lambda shifted: squared_length(_merge(first, second, shifted - 8))
-    best = minimize_scalar(cost, bracket=(4, 8, 12), method="golden", options={"xtol": 1e-16})
+    best = minimize_scalar(cost, bracket=(4, 8, 12), method="golden", options={"xtol": 1e-15})
     return _merge(first, second, best.x - 8) if best.fun < squared_length(pieces) else pieces

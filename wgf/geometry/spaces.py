@@ -204,10 +204,12 @@ class Sphere(Space):
     def _retract(self, x: Array) -> Array:
         return x / np.sqrt(row_dots(x, x))[:, None]
 
+    def _geodesic_variance(self, variance: float) -> float:
+        """The correction for curvature that makes a geodesic step weakly second order."""
+        return variance / (1 + variance * (self.dim - 2) / 6)
+
     def _diffuse(self, x: Array, variance: float, noise: Array) -> Array:
-        # The correction for curvature makes a geodesic step weakly second order.
-        variance /= 1 + variance * (self.dim - 2) / 6
-        return self._exp(x, self._tangent(x, np.sqrt(variance) * noise))
+        return self._exp(x, self._tangent(x, np.sqrt(self._geodesic_variance(variance)) * noise))
 
     def _tangent(self, x: Array, v: Array) -> Array:
         along = x * -row_dots(x, v)[:, None]

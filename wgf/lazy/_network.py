@@ -10,10 +10,10 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import SolverError
 from wgf._base.threads import serial_blas, spans
+from wgf.data.regressor import Regressor
 from wgf.data.source import as_inputs, as_labels, column_names
 from wgf.lazy._kernel import finite
 from wgf.lazy._ntk import NTK
-from wgf.special.regressor import Regressor
 
 
 class Network(Regressor):

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf.data.regressor import Regressor
 from wgf.data.source import as_inputs, as_labels, column_names
 from wgf.lazy import _cholesky
 from wgf.lazy._custom import as_kernel, require_callable
 from wgf.lazy._kernel import Kernel
 from wgf.lazy._path import Eigensystem, RidgePath
 from wgf.lazy._split import Split, split
-from wgf.special.regressor import Regressor
 
 
 class KernelRidge(Regressor):

@@ -1,5 +1,7 @@
 """Plots from arrays and measures. Each takes optional matplotlib axes and returns them."""
 
+from wgf.plots.flows import density, dissipation, risk, spacetime
 from wgf.plots.lazy import error_curves
+from wgf.plots.rates import rate
 
-__all__ = ["error_curves"]
+__all__ = ["density", "dissipation", "error_curves", "rate", "risk", "spacetime"]

@@ -44,6 +44,8 @@ class Potential(ABC):
     """One-body and two-body potentials. The risk is `constant` plus a field's energy."""
 
     constant = 0.0
+    #: The size of the terms that cancel in an energy, and so the scale of its round-off.
+    magnitude = 0.0
     #: Whether the cost of a field grows as the square of the number of points.
     pairwise = False
     #: Whether the gradient is continuous, as high-order steps need.
@@ -86,6 +88,7 @@ class Sum(Potential):
     def __init__(self, terms: Sequence[Potential], constant: float = 0.0) -> None:
         self.terms = terms
         self.constant = constant + sum(term.constant for term in terms)
+        self.magnitude = abs(constant) + sum(term.magnitude for term in terms)
         self.pairwise = any(term.pairwise for term in terms)
         self.smooth = all(term.smooth for term in terms)
         self.convex = all(term.convex for term in terms)
@@ -162,7 +165,7 @@ class TrainedOuter(Potential):
     """Neurons (a, w) from neurons w: V becomes a V(w), and U becomes a a' U(w, w')."""
 
     def __init__(self, inner: Potential, space: Cylinder) -> None:
-        self.inner, self.space = inner, space
+        self.inner, self.space, self.magnitude = inner, space, inner.magnitude
         self.constant, self.pairwise, self.smooth = inner.constant, inner.pairwise, inner.smooth
 
     def split(self, points: Array) -> tuple[Array, Array]:

@@ -25,6 +25,7 @@ class Tabulated(OneBody):
                 f"V jumps or is infinite at {jumps[0]:.6g}, so it has no gradient there. "
                 "Smooth it, or end the interval there."
             )
+        self.magnitude = float(np.abs(self.table.powers).sum(1).min())
         self.smooth = not len(self.table.kinks)
 
     def evaluate(self, points: Array) -> tuple[Array, Array]:
@@ -32,12 +33,13 @@ class Tabulated(OneBody):
 
 
 class LowRank(Potential):
-    """U(x, y) = sum of scales[r] g_r(x) g_r(y), where row r of `vectors` is g_r's Chebyshev series."""
+    """U(x, y) = sum of scales[r] g_r(x) g_r(y), with g_r's Chebyshev series in ``vectors[r]``."""
 
     def __init__(self, scales: Array, vectors: Array, space: Space) -> None:
         self.count = padded(vectors.shape[1])
         self.vectors = np.pad(vectors, ((0, 0), (0, self.count - vectors.shape[1])))
         self.scales, self.space, self.basis = scales, space, Basis(2, self.count, space._ends)
+        self.magnitude = float(np.abs(scales).sum()) / 8
         self.convex = bool(scales.min(initial=0) >= -1e-12 * np.abs(scales).max(initial=0))
 
     def _features(self, x: Array) -> Array:

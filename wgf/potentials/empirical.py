@@ -33,7 +33,7 @@ class Empirical(Potential):
 
     def __init__(self, X: Array, y: Array, activation: Activation) -> None:
         self.X, self.y, self.activation = X, y, activation
-        self.constant = dot(y, y) / (2 * len(y))
+        self.constant = self.magnitude = dot(y, y) / (2 * len(y))
         self.smooth = not len(activation.kinks)
 
     def _correlate(self, w: Array, signal: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""U(w, w') = E[sigma(<w, x>) sigma(<w', x>)] for Gaussian x, and the V that a teacher makes."""
+"""U(w, w') = E[sigma(<w, x>) sigma(<w', x>)] for Gaussian x."""
 
 from abc import abstractmethod
 
@@ -6,12 +6,13 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.errors import warn
+from wgf._base.threads import run_tasks, serial_blas, spans
 from wgf.geometry.spaces import row_dots
 from wgf.potentials import tiles
-from wgf.potentials.base import Field, OneBody, Potential, dot
+from wgf.potentials.base import Field, Potential, dot
 from wgf.potentials.tiles import Kernel, Side
 from wgf.special.activations import Activation
-from wgf.special.radial import MOST_TERMS, RadialSeries
+from wgf.special.radial import MOST_TERMS, RadialSeries, terms_for
 
 _TINY = 1e-100
 
@@ -28,34 +29,32 @@ class Interaction(Potential):
     pairwise = True
     kernel: Kernel
 
-    @abstractmethod
-    def _side(self, w: Array, weights: Array) -> Side: ...
+    def _side(self, w: Array, weights: Array) -> Side:
+        return tiles.side(np.ascontiguousarray(w), weights)
+
+    def _prepare(
+        self, points: Array | None, sources: Array, weights: Array
+    ) -> tuple[Kernel, Side, Side]:
+        """The kernel, the side that receives the sums, and the sources' side."""
+        b = self._side(sources, weights)
+        return self.kernel, b if points is None else self._side(points, np.zeros(len(points))), b
 
     @abstractmethod
     def _finish(self, w: Array, sums: Side, own: bool) -> tuple[Array, Array]:
         """Values and gradients. `own` says that the neurons were their own sources."""
 
-    def _kernel(self, a: Side, b: Side) -> Kernel:
-        return self.kernel
-
-    def _pair(self, w: Array, others: Array, weights: Array) -> tuple[Side, Side]:
-        return self._side(w, np.zeros(len(w))), self._side(others, weights)
-
     def V(self, points: Array) -> Array:
         return np.zeros(len(points))
 
     def U(self, points: Array, others: Array) -> Array:
-        a, b = self._pair(points, others, np.zeros(len(others)))
-        return self._kernel(a, b).matrix(a, b)
+        kernel, a, b = self._prepare(points, others, np.zeros(len(others)))
+        return kernel.matrix(a, b)
 
     def field(
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
     ) -> Field:
-        if points is None:
-            a = b = self._side(sources, weights)
-        else:
-            a, b = self._pair(points, sources, weights)
-        self._kernel(a, b).gather(a, b)
+        kernel, a, b = self._prepare(points, sources, weights)
+        kernel.gather(a, b)
         psi, gradient = self._finish(sources if points is None else points, a, points is None)
         return Field(dot(weights, psi) / 2 if points is None else np.nan, psi, gradient)
 
@@ -67,9 +66,6 @@ class OnSphere(Interaction):
         self.kernel = kernel
         at_zero = 0.0 if kernel.odd else kernel.table[0, 0]
         self._missing = at_one - at_zero if kernel.kind == tiles.POWERS else 0.0
-
-    def _side(self, w: Array, weights: Array) -> Side:
-        return tiles.side(np.ascontiguousarray(w), weights)
 
     def _finish(self, w: Array, sums: Side, own: bool) -> tuple[Array, Array]:
         return sums.values + own * self._missing * sums.weights, sums.pulls
@@ -114,41 +110,37 @@ class FreeSeries(Interaction):
         self.radial, self.scale, self.share = radial, scale, share
         self._warned = False
 
-    def _side(self, w: Array, weights: Array) -> Side:
-        r, u = polar(w)
-        series, slopes, square, half_slope = self.radial(self.scale * r)
+    def _prepare(
+        self, points: Array | None, sources: Array, weights: Array
+    ) -> tuple[Kernel, Side, Side]:
+        r, u = polar(sources if points is None else np.concatenate([points, sources]))
+        split = len(u) - len(sources)
+        # The cosines are worth a pass of their own, since they say how many terms are needed.
+        cosine = _largest_cosine(u[:split] if split else u, u[split:], own=not split)
+        series, slopes, square, half_slope = self.radial(self.scale * r, terms_for(cosine))
+        sizes = (np.abs(series).max(1) + np.abs(slopes).max(1)) ** 2 * np.arange(1, len(series) + 1)
+        kernel = Kernel(tiles.SERIES, np.array([sizes, np.cumsum(sizes[::-1])[::-1]]))
+        if len(series) == MOST_TERMS and not split and not self._warned:
+            self._check_tail(series[-1] ** 2, cosine)
+        part = lambda rows: (series[:, rows].copy(), slopes[:, rows].copy())
+        if split:
+            a = tiles.side(u[:split], np.zeros(split), part(slice(split)))
+            return kernel, a, tiles.side(u[split:], weights, part(slice(split, None)))
         side = tiles.side(u, weights, (series, slopes))
         # The tiles take the diagonal at t = 0, so the sums start from the rest of it.
         side.values[:] = weights * (square - series[0] ** 2)
         side.stretch[:] = weights * (half_slope - series[0] * slopes[0])
         side.pulls[:] = -side.weighted * (series[1] ** 2)[:, None]
-        if len(series) == MOST_TERMS and not self._warned:
-            self._check_tail(u, square - np.einsum("ki,ki->i", series, series))
-        return side
+        return kernel, side, side
 
-    def _check_tail(self, u: Array, lost: Array) -> None:
-        worst = np.argsort(lost)[-64:]
-        cosines = np.abs(u[worst] @ u[worst].T) * (1 - np.eye(len(worst)))
-        error = np.max(np.minimum.outer(lost[worst], lost[worst]) * cosines**MOST_TERMS)
-        if error > 1e-4:
+    def _check_tail(self, rest: Array, cosine: float) -> None:
+        error = np.median(rest) * min(cosine, 1) ** MOST_TERMS
+        if error > 1e-3 and cosine < 1 - 1e-12:
             self._warned = True
             warn(
-                f"Neurons are nearly parallel at a norm where {MOST_TERMS} Hermite terms miss "
-                f"{error:.1g} of U. Add weight decay, or use a smoother activation."
+                f"Neurons are nearly parallel at a norm where {MOST_TERMS} Hermite terms leave "
+                f"{error:.1g} of U unresolved. Add weight decay, or use a smoother activation."
             )
-
-    def _pair(self, w: Array, others: Array, weights: Array) -> tuple[Side, Side]:
-        a, b = super()._pair(w, others, weights)
-        count = max(len(a.series), len(b.series))
-        grown = lambda table: np.pad(table, ((0, count - len(table)), (0, 0)))
-        a, b = (s._replace(series=grown(s.series), slopes=grown(s.slopes)) for s in (a, b))
-        return a, b
-
-    def _kernel(self, a: Side, b: Side) -> Kernel:
-        largest = lambda table: np.abs(table).max(1)
-        mine, theirs = (largest(s.series) + largest(s.slopes) for s in (a, b))
-        sizes = mine * theirs * np.arange(1, len(mine) + 1)
-        return Kernel(tiles.SERIES, np.array([sizes, np.cumsum(sizes[::-1])[::-1]]))
 
     def _finish(self, w: Array, sums: Side, own: bool) -> tuple[Array, Array]:
         r, u = polar(w)
@@ -158,6 +150,19 @@ class FreeSeries(Interaction):
 
     def U(self, points: Array, others: Array) -> Array:
         return self.share * super().U(points, others)
+
+
+def _largest_cosine(a: Array, b: Array, own: bool) -> float:
+    """The largest |<a_i, b_j>|, without the diagonal if a and b are the same neurons."""
+
+    def block(rows: slice) -> float:
+        cosines = a[rows] @ b[rows.start * own :].T
+        if own:
+            np.fill_diagonal(cosines, 0)
+        return max(cosines.max(), -cosines.min())
+
+    with serial_blas():
+        return float(max(run_tasks(block, spans(len(a), max(128, 2**17 // len(b))))))
 
 
 def interaction(activation: Activation, sphere: bool) -> Interaction:
@@ -171,53 +176,13 @@ def interaction(activation: Activation, sphere: bool) -> Interaction:
     return FreeSeries(RadialSeries(activation))
 
 
-class SameTeacher(OneBody):
-    """V = -sum of outer[j] U(w, teachers[j]), for teachers of the student's own kind."""
-
-    def __init__(self, pairs: Interaction, teachers: Array, outer: Array) -> None:
-        self.pairs, self.teachers, self.outer = pairs, teachers, outer
-
-    def evaluate(self, points: Array) -> tuple[Array, Array]:
-        field = self.pairs.field(self.teachers, -self.outer, points)
-        return field.values, field.gradient
-
-
-class SeriesTeacher(OneBody):
-    """V = -sum over j and k of series[k, j] c_k(|w|) t_j^k, at the cosines t_j to `directions`."""
-
-    def __init__(
-        self, activation: Activation, sphere: bool, directions: Array, series: Array
-    ) -> None:
-        self.activation, self.directions, self.series = activation, directions, series
-        self.radial = None if sphere or activation.known == "relu" else RadialSeries(activation)
-
-    def evaluate(self, points: Array) -> tuple[Array, Array]:
-        r, u = polar(points)
-        if self.radial is None:  # Exact at norm 1, and at any norm for ReLU.
-            slopes = self.activation.coefficients[: len(self.series), None]
-            c = slopes * r
-        else:
-            c, slopes = self.radial(r)[:2]
-        t = np.einsum("id,jd->ji", u, self.directions)
-        # Beyond this degree t^k is below round-off.
-        needed = 2 - 36 / np.log(np.clip(np.nan_to_num(np.abs(t).max()), 1e-3, 1 - 1e-9))
-        value, turn, stretch = np.zeros((3, *t.shape))
-        for k in range(min(len(c), len(self.series), int(needed)) - 1, -1, -1):
-            term = self.series[k, :, None]
-            turn = turn * t + value
-            value, stretch = value * t + term * c[k], stretch * t + term * slopes[k]
-        turn /= r
-        along = np.sum(stretch - turn * t, axis=0)
-        return -value.sum(0), -np.einsum("ji,jd->id", turn, self.directions) - u * along[:, None]
-
-
 class OnLine(Potential):
     """Potentials of rows w, for inputs of one dimension, where a neuron is a plain number."""
 
     pairwise = True
 
     def __init__(self, rows: Potential) -> None:
-        self.rows, self.constant = rows, rows.constant
+        self.rows, self.constant, self.magnitude = rows, rows.constant, rows.magnitude
 
     def V(self, points: Array) -> Array:
         return self.rows.V(points[:, None])

@@ -109,10 +109,10 @@ def ring_potential(dim: float, link: Activation, activation: Activation, noise: 
             return Sum([_ReluTeacher(), Zonal(dim, np.zeros(1), c)], constant)
     else:
         c = gegenbauer.from_powers(sigma**2, dim)
-        if (lost := 1 - sigma @ sigma / (activation.mean_square or np.inf)) > 1e-5 and sigma.any():
+        if len(sigma) > 4000 and (lost := sigma[-2:] @ sigma[-2:] / activation.mean_square) > 1e-5:
             warn(
-                f"The series of {activation.name} misses {lost:.1g} of its mean square, so the "
-                "risk of neurons within 0.02 of the teacher is off by as much. A smoother "
+                f"The series of {activation.name} leaves {lost:.1g} of its mean square unresolved, "
+                "so the risk of neurons within 0.02 of the teacher may be off by as much. A smoother "
                 "activation converges faster."
             )
     shared = min(len(sigma), len(phi))

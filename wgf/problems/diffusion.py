@@ -1,7 +1,6 @@
 """The temperature's term of the energy, and the slope that it adds, for cells."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,32 +8,33 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.geometry.measures import Cells, cell_nodes
 from wgf.geometry.spaces import TURN, Circle
+from wgf.problems.volume import AngleVolume
 
 
 @dataclass(frozen=True)
 class Diffusion:
     """T times the integral of rho log rho, or of rho^p / (p - 1).
 
-    On a reduced coordinate, rho is a density against a volume v. Then `volume` gives log v and
-    its derivative, and `exponent` is 1.
+    On a reduced coordinate, rho is a density against a `volume`, and `exponent` is 1.
     """
 
     temperature: float
     exponent: float = 1.0
-    volume: Callable[[Array], tuple[Array, Array]] | None = None
+    volume: AngleVolume | None = None
 
-    def cell_volumes(self, nodes: Array, shares: Array) -> tuple[Array, Array]:
-        """The log of each cell's mean volume; and its derivative in each node, over the share."""
-        if self.volume is None or not self.temperature:
-            return np.zeros(nodes.shape[1]), np.zeros(nodes.shape)
-        logs, slopes = self.volume(nodes)
+    def cell_volumes(self, nodes: Array, shares: Array) -> tuple[Array, Array, Array]:
+        """The log of each cell's mean volume; and at each node, (log v)' and v over that mean."""
+        assert self.volume is not None
+        logs, slopes = self.volume.log(nodes), self.volume.slope(nodes)
         top = logs.max(0)
         relative = np.exp(logs - top)
         mean = shares @ relative
-        return top + np.log(mean), slopes * relative / mean
+        return top + np.log(mean), slopes, relative / mean
 
     def log_volumes(self, edges: Array) -> Array:
         """The log of each cell's mean volume."""
+        if self.volume is None or not self.temperature:
+            return np.zeros(len(edges) - 1)
         return self.cell_volumes(*cell_nodes(edges))[0]
 
     def energy(self, cells: Cells) -> float:

@@ -61,7 +61,7 @@ def slope(problem: Problem, potential: Potential, sample: Array) -> tuple[float,
     T, size, diffusion = problem.temperature, sample.shape[1], problem._diffusion
     force = potential.field(sample.ravel(), np.full(2 * size, 0.5 / size)).gradient
     if diffusion.volume is not None:
-        force -= T * diffusion.volume(sample.ravel())[1]
+        force -= T * diffusion.volume.slope(sample.ravel())
     knots = sample[:, _levels(int(np.clip(size**0.27, 4, 24)), size)].mean(0)
     knots[[0, -1]] = sample[:, 0].min(), sample[:, -1].max()
     circular = isinstance(problem.space, Circle)

@@ -12,7 +12,7 @@ from wgf.geometry import symmetry
 from wgf.geometry.laws import Sampler, angle_law, uniform_directions
 from wgf.geometry.spaces import Cylinder, Euclidean, Space, Sphere
 from wgf.geometry.starts import as_start
-from wgf.potentials import gaussian
+from wgf.potentials import gaussian, teachers
 from wgf.potentials.base import Decay, Potential, Sum, TrainedOuter
 from wgf.potentials.empirical import Empirical
 from wgf.potentials.zonal import ring_potential
@@ -20,8 +20,8 @@ from wgf.problems.diffusion import Diffusion
 from wgf.problems.model import Model, Reduced
 from wgf.problems.observables import Observable, mean_of
 from wgf.problems.problem import Problem
+from wgf.problems.volume import AngleVolume
 from wgf.special.activations import Activation, as_trainable
-from wgf.special.gegenbauer import half_gamma_ratio
 from wgf.special.radial import RadialSeries
 
 
@@ -135,9 +135,11 @@ class _Network(Model):
                 'JKO, or wgf.problems.symmetric_network for (a, angle), or outer="fixed".'
             )
         if not self._sphere:
-            return "the norm of w is free, which adds a coordinate. Use Particles or JKO, or sphere=True."
+            return "a free norm of w adds a coordinate. Use Particles or JKO, or sphere=True."
         if not self._symmetric_start:
-            return "its start need not be invariant under rotations. Use Particles or JKO, or initial=None."
+            return (
+                "a start of your own need not be symmetric. Use Particles or JKO, or initial=None."
+            )
         return "" if self.data.dim >= 3 else "it needs dim of at least 3. Use Particles or JKO."
 
     def _reduce(self) -> Problem:
@@ -148,7 +150,7 @@ class _Network(Model):
             symmetry.ANGLES,
             ring_potential(data.dim, data.link, self._activation, data.noise),
             angle_law(data.dim),
-            Diffusion(self.temperature, volume=partial(_angle_volume, data.dim)),
+            Diffusion(self.temperature, volume=AngleVolume(data.dim)),
             self._recipe,
             {"overlap": mean_of(np.cos)},
             Decay(self._ridge, 0, 1.0) if self._ridge else None,
@@ -162,15 +164,6 @@ def _radius(first: int, points: Array) -> Array:
 
 def _overlap(first: int, points: Array) -> Array:
     return points.reshape(len(points), -1)[:, first] / np.maximum(_radius(first, points), 1e-300)
-
-
-def _angle_volume(dim: int, x: Array) -> tuple[Array, Array]:
-    """The log density of the angle of a uniform direction, and its derivative."""
-    sine, cosine = np.maximum(np.sin(x), 1e-150), np.cos(x)
-    # Near the equator, log(sine) would lose digits that a large dim then magnifies.
-    logs = np.where(sine > 0.5, np.log1p(-np.minimum(cosine**2, 0.9)) / 2, np.log(sine))
-    normal = np.log(half_gamma_ratio((dim - 1) / 2) / np.sqrt(np.pi))
-    return (dim - 2) * logs + normal, (dim - 2) * cosine / sine
 
 
 def _population(data: Any, activation: Activation, sphere: bool) -> Potential:
@@ -189,12 +182,12 @@ def _population(data: Any, activation: Activation, sphere: bool) -> Potential:
     norms, directions = gaussian.polar(weights)
     teacher: Potential
     if link.known == activation.known == "relu":
-        teacher = gaussian.SameTeacher(pairs, directions, outer * norms)
+        teacher = teachers.SameTeacher(pairs, directions, outer * norms)
     elif link.known == activation.known == "erf" and not sphere:
-        teacher = gaussian.SameTeacher(pairs, weights, outer)
+        teacher = teachers.SameTeacher(pairs, weights, outer)
     else:
         unit = np.abs(norms - 1).max() < 1e-15
         series = link.coefficients[:, None] if unit else RadialSeries(link)(norms)[0]
-        teacher = gaussian.SeriesTeacher(activation, sphere, directions, series * outer)
+        teacher = teachers.SeriesTeacher(activation, sphere, directions, series * outer)
     total = Sum([pairs, teacher], (square + data.noise**2) / 2)
     return gaussian.OnLine(total) if data.dim == 1 else total

@@ -74,7 +74,7 @@ class Balance:
 
     @property
     def status(self) -> str:
-        """``"passed"``, ``"failed"``, or ``"unmeasured"`` if the terms are unknown or mere noise."""
+        """``"passed"``, ``"failed"``, or ``"unmeasured"`` if the terms are unknown or noise."""
         if np.isnan(self.residual) or not self.tolerance <= _VACUOUS:
             return "unmeasured"
         return "passed" if self.residual <= self.tolerance else "failed"
@@ -97,7 +97,9 @@ class Balance:
 
 def balance_floor(problem: Problem, last: Measure, energy: float, duration: float) -> float:
     """Round-off in the energy, plus the slope that cells give to a measure at rest."""
-    floor = 1e-10 * (abs(energy) + problem._drive.constant + problem.temperature) + 1e-16 * duration
+    floor = (
+        1e-10 * (abs(energy) + problem._drive.magnitude + problem.temperature) + 1e-16 * duration
+    )
     if isinstance(last, Cells):
         floor += problem._diffusion.resolution(last) * duration / TOLERANCE
     return floor

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import SolverError, warn
+from wgf._base.threads import serial_blas
 from wgf.geometry.measures import Measure
 from wgf.geometry.spaces import space_to_json
 from wgf.problems.observables import Observable, as_observables
@@ -28,6 +29,10 @@ from wgf.runs.trajectory import Trajectory
 from wgf.solvers.protocol import Frame, Solver, Stepper, as_solver
 
 _PATIENCE = 5000  # Calls to a stepper, after which it must have made some headway.
+_KINK_ADVICE = (
+    " Here the force jumps, so atoms may be zigzagging along a kink, which adds to the speed and "
+    "the slope at any step. A smooth activation or potential cures that."
+)
 
 
 def solve(
@@ -73,8 +78,8 @@ def solve(
     resume = resume and path is not None and path.is_file()
     if path is not None and not resume:
         storage.require_free(path, overwrite)
-    run = _Run(problem, solver, frames, as_observables(observables), path)
-    with ExitStack() as stack:
+    with serial_blas(), ExitStack() as stack:
+        run = _Run(problem, solver, frames, as_observables(observables), path)
         run.open(resume, overwrite, stack)
         try:
             run.finish(stack.enter_context(_progress(progress, solver._name, frames[-1])))
@@ -87,6 +92,7 @@ def solve(
             f"This {solver._name} run fails the energy balance, with a residual of "
             f"{balance.residual:.2g} against {balance.tolerance:.2g}, so it is not yet the "
             "gradient flow. Use a smaller step or rtol, or more cells."
+            + ("" if run.problem._drive.smooth else _KINK_ADVICE)
         )
     return trajectory
 

@@ -25,7 +25,7 @@ from wgf.solvers.protocol import Solver
 from wgf.solvers.sgd import SGD
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from wgf.plots.canvas import Figure
 
 
 class Trajectory:
@@ -80,7 +80,7 @@ class Trajectory:
         return kinds[settings.pop("name")](**settings)  # type: ignore[abstract]
 
     def at(self, time: float) -> Measure:
-        """The measure at any time between the frames, on the geodesic that joins the nearest two."""
+        """The measure at a time between frames, on the geodesic that joins the nearest two."""
         time, times = checks.number(time, "time"), self.times
         if not (len(times) and times[0] <= time <= times[-1]):
             raise ValueError(

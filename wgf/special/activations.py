@@ -75,13 +75,21 @@ class Activation:
 
     @cached_property
     def coefficients(self) -> Array:
-        """E[f(G) h_k(G)], up to the last that is above round-off, and 4,096 at most."""
+        """E[f(G) h_k(G)], up to the last that is above round-off, and 4,096 at most.
+
+        If a kink needs more, the last two take the weight of the rest, so the squares still sum
+        to `mean_square`.
+        """
         for count in (512, _MOST_TERMS):
             z, weights = self.rule(degree=count)
             series = hermite_sums(z, weights * self(z), count)
             series[np.abs(series) < 1e-13 * np.sqrt(self.mean_square)] = 0.0
             if not series[-16:].any():
                 break
+        else:
+            parities = np.sum(series[-512:].reshape(-1, 2) ** 2, axis=0)
+            rest = max(0.0, self.mean_square - series[:-2] @ series[:-2])
+            series[-2:] = np.sqrt(rest * parities / parities.sum())
         return series[: max(2, len(np.trim_zeros(series, "b")))]
 
     @property
@@ -89,7 +97,9 @@ class Activation:
         """What a file records: the name, and for a user's function some values too."""
         if self.known is not None:
             return self.name
-        return {"name": self.name, "values": [float(f"{v:.10g}") for v in self(_PROBE)]}
+        z = np.linspace(-30, 30, 6001)
+        sums = [self(z) @ (np.cos(k * z + 1) / (1 + z**4)) for k in range(4)]
+        return {"name": self.name, "values": [float(f"{v:.10g}") for v in (*self(_PROBE), *sums)]}
 
 
 class Hermite(Activation):

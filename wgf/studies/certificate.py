@@ -196,7 +196,7 @@ def _beaten(problem: Problem, measure: Measure, margin: float) -> bool:
         rivals += [problem._started_from(ramp(a, b)) for a, b in zip(cuts, cuts[1:])]
     for rival in rivals:
         try:
-            end = settle(long_run(rival), 1e-4, most_calls=500)[0]
+            end = settle(long_run(rival), 1e-3, most_calls=3000)[0]
         except SolverError as error:
             end = getattr(error, "measure", measure)
         if problem.energy(end) < problem.energy(measure) - margin:

@@ -21,7 +21,7 @@ from wgf.solvers.sgd import SGD
 from wgf.studies.convergence import Convergence, as_values, fit
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from wgf.plots.canvas import Figure
 
 _METRIC = "neurons' positions"
 _MOST_FRAMES = 11

@@ -15,7 +15,7 @@ from wgf.runs import hdf5, storage
 from wgf.runs.trajectory import Trajectory, describe, overview
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from wgf.plots.canvas import Figure
 
 _W2_SHARE, _RISK_SHARE, _STANDARD_ERRORS = 0.02, 0.01, 4
 #: Exact transport in several dimensions is costly, so it takes this many frames and atoms.

@@ -21,7 +21,7 @@ from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.protocol import Solver, as_solver
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from wgf.plots.canvas import Axes
 
 _SHRINKING = ("step", "rtol")
 _MOST_FRAMES = 11

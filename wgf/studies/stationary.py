@@ -4,7 +4,7 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.errors import SolverError, warn
-from wgf.geometry.measures import Cells, Measure, spread, trusted_atoms
+from wgf.geometry.measures import Atoms, Cells, Measure, spread, trusted_atoms
 from wgf.geometry.transport import w2
 from wgf.problems.problem import Problem, as_problem
 from wgf.solvers.finite_volume import FiniteVolume
@@ -14,7 +14,7 @@ from wgf.solvers.protocol import Stepper, first_atoms
 _FOREVER = 1e15
 
 
-def stationary(problem: Problem, *, tolerance: float = 1e-7, n: int | None = None) -> Measure:
+def stationary(problem: Problem, *, tolerance: float = 1e-5, n: int | None = None) -> Measure:
     """The state to which the flow converges from its start, on the reduced problem if there is one.
 
     It follows the flow with implicit steps, doubling the time until a doubling moves the measure
@@ -69,9 +69,10 @@ def long_run(problem: Problem, n: int | None = None) -> Stepper:
     return FiniteVolume(n, rtol=1e-7)._stepper(problem, _FOREVER)
 
 
-def settle(stepper: Stepper, tolerance: float, most_calls: int = 20_000) -> tuple[Measure, bool]:
+def settle(stepper: Stepper, tolerance: float, most_calls: int = 30_000) -> tuple[Measure, bool]:
     """The last state, and whether it is at rest."""
     problem, measure = stepper.problem, stepper.frame(0.0).measure
+    most_calls //= 100 if stepper.moving == "masses" else 1  # A grid takes many steps in a call.
     start, target, moved, steepest, calls = measure, 2.0**-6, 0.0, 0.0, 0
     while target < _FOREVER:
         while stepper.time < target:
@@ -83,15 +84,25 @@ def settle(stepper: Stepper, tolerance: float, most_calls: int = 20_000) -> tupl
                 error.measure = measure  # type: ignore[attr-defined]
                 raise
         previous, measure, before = measure, stepper.frame(target).measure, moved
-        moved, size = w2(previous, measure), max(spread(start), spread(measure), w2(start, measure))
+        moved = _distance(previous, measure)
+        size = max(spread(start), spread(measure), _distance(start, measure))
         slope = problem._slope(measure)
         steepest = max(steepest, slope)
         # A flow that settles like a power of time reaches round-off in its velocity first.
         slowing = moved <= before and (moved <= tolerance * size or slope < 1e-18 * steepest)
+        if size > 1e9 * max(spread(start), 1.0):  # The mass is escaping.
+            break
         if (slowing or moved <= 1e-14 * size) and _in_balance(stepper, measure, tolerance):
             return measure, True
         target *= 2
     return measure, False
+
+
+def _distance(a: Measure, b: Measure) -> float:
+    """W2; for atoms, which keep their labels, the displacement that bounds it."""
+    if isinstance(a, Atoms) and isinstance(b, Atoms) and a.space is not None:
+        return float(np.sqrt(a.weights @ a.space._squares(a.space._log(a.points, b.points))))
+    return w2(a, b)
 
 
 def _in_balance(stepper: Stepper, measure: Measure, tolerance: float) -> bool:
@@ -104,4 +115,4 @@ def _in_balance(stepper: Stepper, measure: Measure, tolerance: float) -> bool:
         - problem._cell_psi(measure) / problem.temperature
     )
     gibbs = np.exp(logs - logs.max())
-    return bool(np.abs(gibbs / gibbs.sum() - measure.masses).sum() < max(100 * tolerance, 1e-5))
+    return bool(np.abs(gibbs / gibbs.sum() - measure.masses).sum() < max(tolerance, 1e-5))

@@ -25,8 +25,8 @@ class FiniteVolume(Solver):
     Parameters
     ----------
     cells
-        The number of cells. By default 25 across the start's deviation (60 at T = 0), and from
-        400 to 40,000 in all.
+        The number of cells. By default 25 across the start's deviation (60 at T = 0, and more if
+        the start has a jump), and from 400 to 40,000 in all.
     step
         The longest time step, with no error control. By default the step adapts to `rtol`.
     rtol
@@ -58,9 +58,15 @@ class FiniteVolume(Solver):
         width = start.width if isinstance(start, Line) else spread(start)
         widths = (high - low) / max(width, 1e-6 * (high - low)) if width else 40.0
         wanted = widths * (25 if problem.temperature else 60)
+        if not self.cells and isinstance(start, Line) and problem.temperature:
+            # Diffusing a jump dissipates energy on the scale of the cells themselves.
+            rough = start.masses(np.linspace(low, high, int(np.clip(wanted, 400, 40_000)) + 1))
+            wanted = max(wanted, 400) * (
+                12 if np.abs(np.diff(rough)).max() > 0.2 * rough.max() else 1
+            )
         cells = self.cells or int(np.clip(wanted, 400, 1500 if pairwise else 40_000))
         require_room(cells, 2 * cells if pairwise else 300, "cells")
-        rtol = self.rtol or float(np.clip(5e-5 * (widths / cells) ** (8 / 3), 1e-11, 1e-6))
+        rtol = self.rtol or float(np.clip(1e-2 * (widths / cells) ** (8 / 3), 1e-9, 3e-6))
         edges = np.linspace(low, high, cells + 1)
         masses = start.masses(edges) if isinstance(start, Line) else _deposit(start, edges)
         return _Grid(problem, end, {"cells": cells, "step": self.step, "rtol": rtol}, edges, masses)

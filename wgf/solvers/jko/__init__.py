@@ -30,7 +30,8 @@ class JKO(Solver):
     seed
         For a start that is drawn at random. The same seed gives `Particles` the same atoms.
     rtol
-        The relative error allowed in a step: by default 1e-6 at order 1, and 2e-7 at order 2.
+        The relative error allowed in a step: by default 1e-6 at order 1, 2e-7 at order 2, and
+        4e-6 if the force jumps.
     de_giorgi
         Check De Giorgi's exact identity at each step, at the cost of 12 more minimisations.
         ``run.diagnostics["de_giorgi"]`` is then its relative defect up to each frame.
@@ -81,7 +82,7 @@ class JKO(Solver):
             body = AtomBody(problem, points, weights)
         chosen = {"n": len(body.masses), "step": self.step, "order": self.order, "seed": self.seed}
         chosen |= {
-            "rtol": self.rtol or (1e-6, 2e-7)[self.order - 1],
+            "rtol": self.rtol or ((1e-6, 2e-7)[self.order - 1] if problem._drive.smooth else 4e-6),
             "de_giorgi": bool(self.de_giorgi),
         }
         stepper = Movement(problem, end, chosen, body)

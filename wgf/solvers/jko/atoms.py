@@ -9,6 +9,7 @@ from wgf.geometry.measures import Measure, trusted_atoms
 from wgf.geometry.spaces import Circle, per_point, row_dots
 from wgf.potentials.base import dot
 from wgf.solvers.jko.descent import Body, Point, Unconverged, descend
+from wgf.solvers.protocol import ROUND_OFF
 
 #: For each link of a coupling: the moving atom (None if link i has atom i), its anchor, its mass.
 Links = tuple[Array | None, Array, Array]
@@ -16,6 +17,8 @@ Links = tuple[Array | None, Array, Array]
 
 class AtomBody(Body):
     """Atoms keep their weights. The gradient is weighted, and includes the metric's inverse."""
+
+    heights = 0.0  # The size of Psi at the start, once it is needed.
 
     def measure(self, x: Array) -> Measure:
         return trusted_atoms(self.space._wrap(x).copy(), self.masses, self.space)
@@ -85,6 +88,14 @@ class AtomBody(Body):
             least = run_tasks(lambda rows: (probes[rows] @ rivals.T).min(1), spans(len(y), 128))
         gains = own + dual - row_dots(y, y) - np.concatenate(least)
         slack = 1e-8 * dot(self.masses, own) + 1e-14 * np.abs(rivals[:, -1]).max()
+        # A better plan is of no use if the energy that it saves is round-off.
+        self.heights = self.heights or float(np.abs(self.evaluate(self.origin).notes).max())
+        slack += (
+            2
+            * tau
+            * ROUND_OFF
+            * (self.heights + np.abs(point.notes).max() + self.problem._drive.magnitude)
+        )
         return dot(self.masses, np.maximum(gains, 0)) <= slack
 
     def _chords(self, x: Array) -> Array:

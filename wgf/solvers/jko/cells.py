@@ -37,11 +37,13 @@ class CellBody(Body):
         nodes = x[:-1] + self.places[:, None] * (x[1:] - x[:-1])
         field = self.problem._drive.field(nodes.ravel(), self.weights)
         forces, energy = field.gradient.reshape(nodes.shape), field.energy
+        bends = forces
         if T and diffusion.volume is not None:
-            logs, slopes = diffusion.cell_volumes(nodes, self.shares)
-            forces, energy = forces - T * slopes, energy - T * dot(self.masses, logs)
+            logs, slopes, relative = diffusion.cell_volumes(nodes, self.shares)
+            forces, bends = forces - T * slopes * relative, forces - T * slopes
+            energy -= T * dot(self.masses, logs)
         entropy, gradient, notes = chain.assemble(
-            x, self.masses, forces, self.places, self.shares, T, diffusion.exponent
+            x, self.masses, (forces, bends), self.places, self.shares, T, diffusion.exponent
         )
         return Point(x, field.energy, energy + entropy, gradient, notes)
 

@@ -12,13 +12,20 @@ from wgf._base.jit import kernel
 
 @kernel
 def assemble(
-    x: Array, masses: Array, forces: Array, places: Array, shares: Array, T: float, p: float
+    x: Array,
+    masses: Array,
+    fields: tuple[Array, Array],
+    places: Array,
+    shares: Array,
+    T: float,
+    p: float,
 ) -> tuple[float, Array, Array]:
     """The temperature's term; the gradient of F; and each cell's stiffness and curvature.
 
-    `forces` is the derivative of the potential at each of a cell's Gauss nodes.
+    `fields` has the potential's derivative at each of a cell's Gauss nodes, twice: as the
+    gradient needs it, and as a guide to the curvature.
     """
-    n, entropy = len(masses), 0.0
+    n, entropy, (forces, bends) = len(masses), 0.0, fields
     gradient, notes = np.zeros(n + 1), np.zeros((2, n))
     for i in range(n):
         m, width = masses[i], x[i + 1] - x[i]
@@ -27,7 +34,7 @@ def assemble(
             gradient[i] += force * (1 - places[q])
             gradient[i + 1] += force * places[q]
         if width > 1e-7 * (abs(x[i]) + x[n] - x[0]):
-            notes[1, i] = (forces[-1, i] - forces[0, i]) / (width * (places[-1] - places[0]))
+            notes[1, i] = (bends[-1, i] - bends[0, i]) / (width * (places[-1] - places[0]))
         if T > 0:
             density = m / width
             pressure = T * (density if p == 1 else density**p)

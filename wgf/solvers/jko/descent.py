@@ -53,7 +53,7 @@ class Body(ABC):
 
     @abstractmethod
     def direction(self, point: Point, tau: float, gradient: Array) -> tuple[Array, bool]:
-        """The approximate Newton step within the constraints, and whether those in force changed."""
+        """A Newton-like step within the constraints, and whether those in force changed."""
 
     @abstractmethod
     def precondition(self, point: Point, tau: float, vector: Array) -> Array:
@@ -113,10 +113,10 @@ def descend(body: Body, anchor: Any, tau: float, guess: Array, tolerance: float)
         promised = -inner(gradient, step)
         if not np.isfinite(promised + value):
             break
-        size = abs(point.risk) + abs(point.energy) + body.problem._drive.constant + cost
+        size = abs(point.risk) + abs(point.energy) + body.problem._drive.magnitude + cost
         round_off = ROUND_OFF * (size + body.problem.temperature)
         idle += promised < round_off
-        if abs(promised) <= tolerance**2 * cost + body.noise(point, tau) or idle > 20:
+        if abs(promised) <= tolerance**2 * cost + body.noise(point, tau) or idle > 8:
             return point
         if changed:
             pairs.clear()

@@ -76,7 +76,7 @@ class Movement(Stepper):
     def _step(self, h: float) -> tuple[Point, bool, int]:
         """The new point, whether labels were kept, and the order used."""
         order = 2 if self.chosen["order"] == 2 and self.known else 1
-        scale = abs(self.energy) + abs(self.first_energy) + self.problem._drive.constant
+        scale = abs(self.energy) + abs(self.first_energy) + self.problem._drive.magnitude
         try:
             point, labelled = self._attempt(h, order, self.known)
             if point.energy <= self.energy + ROUND_OFF * scale:
@@ -111,7 +111,7 @@ class Movement(Stepper):
             if fixed:
                 raise self.failure(
                     f"the minimiser of a step of {fixed:g} was not found",
-                    "The energy may fall without bound. Use a smaller step, or none to let it adapt.",
+                    "The energy may have no minimum. Use a smaller step, or let it adapt.",
                 ) from None
             self.size = h / 4
             return

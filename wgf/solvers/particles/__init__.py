@@ -26,8 +26,8 @@ class Particles(Solver):
     seed
         For the start and the noise.
     rtol
-        The relative error allowed in a step. By default 1e-8; 1e-5 if the force jumps; and 1e-3
-        at T > 0.
+        The relative error allowed in a step. By default 1e-8, and 4e-3 at T > 0. If the force
+        jumps, it is 1e-5 on a line and 1e-4 in several dimensions.
     """
 
     n: int | None = None
@@ -49,7 +49,8 @@ class Particles(Solver):
         if problem.space._size == 1:
             default = (1000 if potential.pairwise else 100_000) if hot else 400
         points, weights, sampled = first_atoms(problem, self.n, default, self.seed, random=hot)
-        rtol = self.rtol or (1e-3 if hot else 1e-8 if potential.smooth else 1e-5)
+        rough = 1e-5 if points.ndim == 1 else 1e-4
+        rtol = self.rtol or (4e-3 if hot else 1e-8 if potential.smooth else rough)
         chosen = {"n": len(points), "step": self.step, "seed": self.seed, "rtol": rtol}
         stepper = (Langevin if hot else RungeKutta)(problem, end, chosen, points, weights)
         stepper.sampled = hot or sampled

@@ -29,7 +29,8 @@ class Langevin(Stepper):
         self.before = self.points = points
         self.weights, self.potential = weights, problem._drive.relaxed()
         self.share = float(np.sqrt(chosen["rtol"]))  # Of the shortest time scale, in one step.
-        self.earlier, self.size = 0.0, self._diffusive_step() / 4
+        # Steps start short, because a start with a jump has an infinite slope.
+        self.earlier, self.size = 0.0, self._diffusive_step() / 200
         measurable = len(points) >= estimates.FEWEST and np.ptp(weights) == 0
         self.line = problem._reduction if measurable else None
         # The slope and its noise; then the integrals of speed, slope and noise.
@@ -68,17 +69,14 @@ class Langevin(Stepper):
             step = self.end
         return float(np.clip(step, floor * self.end, self.share * self.end))
 
-    def _drift(self, x: Array, h: float) -> tuple[Array, Array]:
-        """The velocity due to Psi, and that plus the push of a reduced coordinate's volume."""
-        pull = self.potential.field(x, self.weights).gradient * -self.space._mobility
-        pull = self.space._tangent(x, pull)
-        if (volume := self.problem._diffusion.volume) is None:
-            return pull, pull
-        low, high = self.space._walls
-        push = self.problem.temperature * volume(x)[1]
-        # The push is infinite at a wall, so its move is held to the distance from there.
-        room = np.minimum(x - low, high - x)
-        return pull, pull + push * room / np.sqrt(room * room + (h * push) ** 2)
+    def _drift(self, x: Array) -> Array:
+        gradient = self.potential.field(x, self.weights).gradient
+        return self.space._tangent(x, gradient * -self.space._mobility)
+
+    def _diffuse(self, x: Array, variance: float, rng: np.random.Generator) -> Array:
+        if (volume := self.problem._diffusion.volume) is not None:
+            return volume.diffuse(x, variance, rng)
+        return self.space._diffuse(x, variance, rng.standard_normal(x.shape))
 
     def advance(self, target: float) -> None:
         fixed, space = self.chosen["step"], self.space
@@ -87,19 +85,17 @@ class Langevin(Stepper):
         h, rng = later - self.time, stream(self.chosen["seed"], 0, self.steps)
         if h <= 1e-14 * self.time or h < 1e-40 * self.end:
             raise self.stalled()
-        variance, shape = self.problem.temperature * h, self.points.shape
+        variance = self.problem.temperature * h
         with np.errstate(all="ignore"):
-            x = space._diffuse(self.points, variance, rng.standard_normal(shape))
-            pull, first = self._drift(x, h)
-            pull_after, second = self._drift(space._retract(x + h * first), h)
+            x = self._diffuse(self.points, variance, rng)
+            first = self._drift(x)
+            second = self._drift(space._retract(x + h * first))
             square = lambda v: dot(self.weights, space._squares(v))
             # How much the drift changes within the step: h times the curvature that it meets.
-            change = np.sqrt(
-                square(pull_after - pull) / (square(first) + square(pull) / 4 + 1e-300)
-            )
-            x = space._diffuse(x + h / 2 * (first + second), variance, rng.standard_normal(shape))
-        if not self.potential.smooth:  # A jump in the force is met by a share sqrt(h) of the atoms.
-            change /= 4
+            change = np.sqrt(square(second - first) / (square(first) + 1e-300))
+            x = self._diffuse(x + h / 2 * (first + second), variance, rng)
+        if not self.potential.smooth:  # Then that is the root of the share that meets a jump.
+            change *= min(change, 1.0)
         if fixed and not (change < 2 and np.isfinite(np.sum(x))):
             raise self.failure(
                 f"the step {fixed:g} diverges", "Use a smaller step, or none to let it adapt."
@@ -109,7 +105,7 @@ class Langevin(Stepper):
             return
         self.earlier, self.time, self.steps = self.time, later, self.steps + 1
         self.before, self.points = self.points, x
-        self.size = float(min(self._diffusive_step(), h / max(change / self.share, 0.5)))
+        self.size = float(min(self._diffusive_step(), h / max(change / self.share, 0.7)))
         if self.line is not None:
             halves = estimates.halves(self._coordinate(x))
             rates = np.array(estimates.slope(self.line, self.line_potential, halves))
@@ -124,6 +120,7 @@ class Langevin(Stepper):
             s = (time - self.earlier) / h
             rng = stream(self.chosen["seed"], 1, int(np.float64(time).view(np.uint64)))
             x = space._exp(self.before, s * space._log(self.before, x))
+            # On the angle, a plain bridge: the volume's push is already in both of its ends.
             x = space._diffuse(x, 2 * T * h * s * (1 - s), rng.standard_normal(x.shape))
             totals = totals - (1 - s) * self.gains
         atoms = trusted_atoms(space._wrap(x).copy(), self.weights, space)

@@ -102,7 +102,7 @@ class RungeKutta(Stepper):
 
     def _round_off(self) -> float:
         return ROUND_OFF * (
-            abs(self.energy) + abs(self.first_energy) + self.problem._drive.constant
+            abs(self.energy) + abs(self.first_energy) + self.problem._drive.magnitude
         )
 
     def _stable(self, step: _Step) -> bool:

@@ -1,0 +1,61 @@
+"""V(w) = -E[y sigma(<w, x>)] for Gaussian x, when a teacher network makes the labels."""
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf._base.jit import kernel
+from wgf.potentials.base import OneBody
+from wgf.potentials.gaussian import Interaction, polar
+from wgf.special.activations import Activation
+from wgf.special.radial import RadialSeries, terms_for
+
+
+class SameTeacher(OneBody):
+    """V = -sum of outer[j] U(w, teachers[j]), for teachers of the student's own kind."""
+
+    def __init__(self, pairs: Interaction, teachers: Array, outer: Array) -> None:
+        self.pairs, self.teachers, self.outer = pairs, teachers, outer
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        field = self.pairs.field(self.teachers, -self.outer, points)
+        return field.values, field.gradient
+
+
+@kernel
+def _teacher_sums(series: Array, c: Array, slopes: Array, t: Array) -> Array:
+    """For each teacher and neuron: the series, and its derivatives in the cosine and the norm."""
+    sums = np.zeros((3, t.shape[0], t.shape[1]))
+    for j in range(len(t)):
+        value, turn, stretch, cosine = sums[0, j], sums[1, j], sums[2, j], t[j]
+        for k in range(len(c) - 1, -1, -1):
+            term = series[k, j]
+            for i in range(len(cosine)):
+                turn[i] = turn[i] * cosine[i] + value[i]
+                value[i] = value[i] * cosine[i] + term * c[k, i]
+                stretch[i] = stretch[i] * cosine[i] + term * slopes[k, i]
+    return sums
+
+
+class SeriesTeacher(OneBody):
+    """V = -sum over j and k of series[k, j] c_k(|w|) t_j^k, at the cosines t_j to `directions`."""
+
+    def __init__(
+        self, activation: Activation, sphere: bool, directions: Array, series: Array
+    ) -> None:
+        self.activation, self.directions = activation, directions
+        self.series = np.ascontiguousarray(series)
+        self.radial = None if sphere or activation.known == "relu" else RadialSeries(activation)
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        r, u = polar(points)
+        t = np.einsum("id,jd->ji", u, self.directions, order="C")
+        most = min(len(self.series), terms_for(np.abs(t).max()))
+        if self.radial is None:  # Exact at norm 1, and at any norm for ReLU.
+            slopes = self.activation.coefficients[:most, None]
+            c, slopes = slopes * r, slopes * np.ones(len(r))
+        else:
+            c, slopes = self.radial(r, most)[:2]
+        value, turn, stretch = _teacher_sums(self.series, c[:most], slopes[:most], t)
+        turn /= r
+        along = np.sum(stretch - turn * t, axis=0)
+        return -value.sum(0), -np.einsum("ji,jd->id", turn, self.directions) - u * along[:, None]
