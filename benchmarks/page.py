@@ -1,5 +1,6 @@
 """Write docs/performance.md and its figures."""
 
+import re
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +18,9 @@ _RULES = """\
 
 
 def _wrap(text: str) -> str:
-    return textwrap.fill(" ".join(text.split()), 100, break_on_hyphens=False)
+    """No line starts with a number or a sign, which Markdown could take for a list."""
+    tied = re.sub(r" (?=[\d=+−>-])", "\0", " ".join(text.split()))
+    return textwrap.fill(tied, 100, break_on_hyphens=False).replace("\0", " ")
 
 
 def write(reports: Mapping[str, Report], seconds: float, docs: Path = ROOT / "docs") -> Path:

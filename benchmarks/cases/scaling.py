@@ -12,11 +12,11 @@ from benchmarks.worker import Job, Worker
 
 #: The work, its maker, the smaller size, and the power of the size that its time should follow.
 _WORK = [
-    ("Particles, 1D", workloads.particles, 30_000, 1),
-    ("Particles, 1D, T > 0", workloads.langevin, 30_000, 1),
+    ("Particles, 1D", workloads.particles, 20_000, 1),
+    ("Particles, 1D, T > 0", workloads.langevin, 20_000, 1),
     ("FiniteVolume", workloads.finite_volume, 2000, 1),
     ("JKO, 1D", workloads.jko, 2000, 1),
-    ("Particles, d = 100", workloads.network, 800, 2),
+    ("Particles, d = 100", workloads.network, 600, 2),
 ]
 _SLACK, _FRAMES, _FLAT = 0.2, 40, 1.1
 

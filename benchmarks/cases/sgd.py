@@ -36,7 +36,7 @@ def measure() -> Report:
         expected = _on_one_example(w, X[:1], len(X))
         for found in pool["jax"].call(sgd.on_examples, w, X, np.ones(len(X)), STEP):
             require(gap(found, expected), 1e-9, "JAX's SGD on one example")
-        timed = race({"wgf": ours, "jax": partial(sgd.job, w, DELTA, STEP, STEPS)}, pool=pool)
+        timed = race({"wgf": ours, "jax": partial(sgd.job, w, DELTA, STEP, STEPS)}, 3, pool)
     drops = [problem.risk(wgf.Atoms(w)) - problem.risk(wgf.Atoms(t.value)) for t in timed.values()]
     require(abs(drops[1] / drops[0] - 1), 0.05, "The fall in risk under JAX's SGD")
     work = f"{STEPS:,} SGD steps, {COUNT} neurons, d = {DIM}, batch 1"

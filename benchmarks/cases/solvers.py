@@ -74,13 +74,13 @@ def frontier(name: str, temperature: float) -> list[Point]:
     for kind, ladder in _ladders(name, temperature):
         if not points:
             _point(kind, ladder[0], temperature)  # Compiles.
-        before = float("inf")
+        errors = [float("inf")] * 2
         for settings in ladder:
             points.append(_point(kind, settings, temperature))
             spent, error, _ = points[-1]
-            if spent > _LONGEST or error < _FLOOR or abs(error / before - 1) < 0.1:
+            if spent > _LONGEST or error < _FLOOR or abs(error / errors[-2] - 1) < 0.1:
                 break
-            before = error
+            errors.append(error)
     best: list[Point] = []
     for point in sorted(points):
         if not best or point[1] < 0.8 * best[-1][1]:
@@ -108,7 +108,8 @@ def measure() -> Report:
         the characteristics at T = 0, and from Chebyshev collocation at T > 0. Each curve joins the
         best pairs of a size and an `rtol`. Particles at T > 0 are random, so their error is a root
         mean square over {_SEEDS} seeds. The table has the least time to each error. A dash means
-        that no setting tried reached it: `rtol` is not tightened once a run takes {_LONGEST} s."""
+        that no setting tried reached it: `rtol` is not tightened once a run takes {_LONGEST} s.
+        Coarse settings count by their error alone, whether or not they pass the balance."""
     table = Table(("T", "error", *NAMES), lines)
     plot = Plot("solvers", "largest error in the risk", panels)
     return Report("The three solvers", method, [], [table], plot)
