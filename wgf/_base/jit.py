@@ -7,14 +7,15 @@ import numba
 
 # Not fastmath=True, under which a NaN looks finite.
 _FAST = {"reassoc", "contract", "arcp", "nsz"}
+_njit: Any = numba.njit
 _COMMON = {"nogil": True, "error_model": "numpy"}
 
 
 def _cached(function: Callable[..., Any], **flags: Any) -> Any:
     try:
-        return numba.njit(function, cache=True, **_COMMON, **flags)
+        return _njit(function, cache=True, **_COMMON, **flags)
     except RuntimeError:  # Neither the install folder nor the home folder is writable.
-        return numba.njit(function, **_COMMON, **flags)
+        return _njit(function, **_COMMON, **flags)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -32,4 +33,4 @@ def ordered_kernel(function: Callable[..., Any]) -> Any:
 
 def uncached(function: Callable[..., Any]) -> Any:
     """Compile a user's function, or a loop that takes one: the disk cache cannot key on those."""
-    return numba.njit(function, **_COMMON)
+    return _njit(function, **_COMMON)

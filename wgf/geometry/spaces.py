@@ -287,7 +287,9 @@ class Cylinder(Space):
         return outer + self.base._cost(self._inner(x), self._inner(y))
 
 
-_BY_NAME = {kind.__name__: kind for kind in (Interval, Circle, Euclidean, Sphere, Cylinder)}
+_BY_NAME: dict[str, Any] = {
+    kind.__name__: kind for kind in (Interval, Circle, Euclidean, Sphere, Cylinder)
+}
 
 
 def as_space(space: Any) -> Space:

@@ -6,7 +6,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf.geometry.measures import cell_nodes
-from wgf.geometry.spaces import Space
+from wgf.geometry.spaces import Interval, Space
 from wgf.potentials.base import NO_VALUES, Factors, Field, OneBody, Potential
 from wgf.potentials.recurrence import Basis, padded
 from wgf.special.piecewise import tabulate
@@ -100,3 +100,43 @@ def compress(
         ):
             return result
     return None
+
+
+class Windowed(Potential):
+    """U on the whole line, compressed on a window that holds the points of each call.
+
+    A window depends on those points alone, so a resumed run meets the same ones.
+    """
+
+    convex = False
+
+    def __init__(
+        self, matrix: Callable[[Array, Array], Array], direct: Potential, probes: Array
+    ) -> None:
+        self.matrix, self.direct, self.narrowest = matrix, direct, float(np.ptp(probes))
+        self._windows: dict[tuple[float, float], Potential] = {}
+        first = self._around(probes)
+        self.pairwise, self.smooth, self.magnitude = first.pairwise, direct.smooth, first.magnitude
+
+    def _around(self, *sets: Array) -> Potential:
+        low, high = min(x.min() for x in sets), max(x.max() for x in sets)
+        if not high - low < 1e6 * self.narrowest or not abs(low) < 1e6 * self.narrowest:
+            return self.direct
+        half = 2.0 ** np.ceil(np.log2(max(high - low, self.narrowest)))
+        start = np.floor(low / half) * half
+        if (start, half) not in self._windows:
+            window = Interval(start, start + 2 * half)
+            self._windows[start, half] = compress(self.matrix, window) or self.direct
+        return self._windows[start, half]
+
+    def V(self, points: Array) -> Array:
+        return np.zeros(len(points))
+
+    def U(self, points: Array, others: Array) -> Array:
+        return self.direct.U(points, others)
+
+    def field(
+        self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
+    ) -> Field:
+        potential = self._around(sources, sources if points is None else points)
+        return potential.field(sources, weights, points, values)

@@ -1,7 +1,6 @@
 """Users' V and U, called point by point: compiled if numba can, and as they are if not."""
 
 import warnings
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,38 +8,42 @@ import numpy as np
 from numba.extending import register_jitable
 
 from wgf._base.checks import Array
+from wgf._base.functions import elementwise
 from wgf._base.jit import uncached
 from wgf._base.threads import run_tasks, spans
 from wgf.geometry.spaces import Space
 from wgf.potentials.base import Field, OneBody, Potential, dot
 
-_FIRST_STEP = 2.0**-11
-_LAST_STEP = 2.0**-36
+
+@register_jitable
+def _first_step(size: float) -> float:
+    """A power of two, so that x + h is exact; longer far out, where the values are large."""
+    return 2.0**-11 if not size > 256 else 2.0 ** (np.floor(np.log2(size)) - 19)
 
 
 @register_jitable
-def _settled(near: float, far: float, size: float, h: float) -> bool:
+def _settled(near: Any, far: Any, size: Any, h: Any, first: Any) -> Any:
     """Whether central differences over h and 2h agree, as they do away from a kink."""
-    return h < _LAST_STEP or abs(near - far) <= 1e-6 * abs(near) + 4e-15 * size / h
+    return (h < 2.0**-25 * first) | (abs(near - far) <= 1e-6 * abs(near) + 4e-15 * size / h)
 
 
 def _line_sums(f: Any, g: Any, x: Array, y: Array, w: Array, values: Array, slopes: Array) -> None:
     """Sum w[j] f(x[i], y[j]) over j, and its derivative in x: from g, or else by differences."""
     for i in range(len(x)):
-        point = x[i]
+        point, first = x[i], _first_step(abs(x[i]))
         for j in range(len(y)):
             other, slope = y[j], 0.0
             values[i] += w[j] * f(point, other)
             if g is not None:
                 slope = g(point, other)
             else:
-                h = _FIRST_STEP
+                h = first
                 while True:
                     ahead, behind = f(point + h, other), f(point - h, other)
                     near = (ahead - behind) / (2 * h)
                     far = (f(point + 2 * h, other) - f(point - 2 * h, other)) / (4 * h)
                     slope = near + (near - far) / 3
-                    if _settled(near, far, abs(ahead) + abs(near * point), h):
+                    if _settled(near, far, abs(ahead) + abs(near * point), h, first):
                         break
                     h /= 8
             slopes[i] += w[j] * slope
@@ -61,7 +64,8 @@ def _vector_sums(
                     slopes[i, k] += w[j] * gradient[k]
                 continue
             for k in range(len(point)):
-                centre, h = point[k], _FIRST_STEP
+                centre = point[k]
+                h = first = _first_step(abs(centre))
                 while True:
                     point[k] = centre + h
                     ahead = f(point, other)
@@ -71,7 +75,7 @@ def _vector_sums(
                     far = f(point, other)
                     point[k] = centre - 2 * h
                     far = (far - f(point, other)) / (4 * h)
-                    if _settled(near, far, abs(ahead) + abs(near * centre), h):
+                    if _settled(near, far, abs(ahead) + abs(near * centre), h, first):
                         break
                     h /= 8
                 point[k] = centre
@@ -84,6 +88,29 @@ def _matrix(f: Any, x: Array, y: Array, out: Array) -> None:
             out[i, j] = f(x[i], y[j])
 
 
+def _array_sums(f: Any, g: Any, x: Array, y: Array, w: Array, values: Array, slopes: Array) -> None:
+    """`_line_sums` for functions that numba cannot compile, on whole arrays of pairs."""
+    point, other = (grid.ravel() for grid in np.meshgrid(x, y, indexing="ij"))
+    values += f(point, other).reshape(len(x), -1) @ w
+    slope = np.empty(len(point)) if g is None else g(point, other)
+    h = first = _first_step(np.abs(x).max())
+    pending = np.arange(len(point) if g is None else 0)
+    while len(pending):
+        p, q = point[pending], other[pending]
+        ahead = f(p + h, q)
+        near, far = (ahead - f(p - h, q)) / (2 * h), (f(p + 2 * h, q) - f(p - 2 * h, q)) / (4 * h)
+        slope[pending] = near + (near - far) / 3
+        pending, h = (
+            pending[~_settled(near, far, np.abs(ahead) + np.abs(near * p), h, first)],
+            h / 8,
+        )
+    slopes += slope.reshape(len(x), -1) @ w
+
+
+def _array_matrix(f: Any, x: Array, y: Array, out: Array) -> None:
+    out[:] = f(*np.meshgrid(x, y, indexing="ij"))
+
+
 _compiled_loop = cache(uncached)
 
 
@@ -91,30 +118,36 @@ def _ignoring_other(function: Any) -> Any:
     return lambda x, _: function(x)
 
 
+def _compile(function: Any, arity: int) -> Any:
+    compiled = uncached(getattr(function, "py_func", function))
+    return uncached(_ignoring_other(compiled)) if arity == 1 else compiled
+
+
 class Pointwise:
     """A function of one point or of two, and its gradient in the first."""
 
     def __init__(self, function: Any, gradient: Any, arity: int, probes: Array) -> None:
-        adapt = _ignoring_other if arity == 1 else lambda f: f
-        self.function, self.gradient = adapt(function), gradient and adapt(gradient)
-        self._sums: Callable[..., None] = _line_sums if probes.ndim == 1 else _vector_sums
-        self._matrix: Callable[..., None] = _matrix
-        self.compiled = False
-        plain = self.__dict__.copy()
-        weights = np.ones(len(probes))
-        expected = self.matrix(probes, probes)
+        f, g = (_ignoring_other(h) if h and arity == 1 else h for h in (function, gradient))
+        on_line, others = probes.ndim == 1, probes[::-1]
+        plain: tuple[Any, ...] = f, g, _vector_sums, _matrix
+        if on_line:
+            f, g = (h and elementwise(h, probes, others) for h in (f, g))
+            plain = f, g, _array_sums, _array_matrix
+        self.function, self.gradient, self._sums, self._matrix = plain
+        self.compiled, expected = False, self.matrix(probes, probes)
         try:
             with warnings.catch_warnings(action="ignore"):
-                jit = lambda f: uncached(getattr(f, "py_func", f))
-                self.function = jit(adapt(jit(function)))
-                self.gradient = gradient and jit(adapt(jit(gradient)))
-                self._sums, self._matrix = _compiled_loop(self._sums), _compiled_loop(_matrix)
-                self.sums(probes, probes, weights)
+                self.function, self.gradient = (
+                    h and _compile(h, arity) for h in (function, gradient)
+                )
+                self._sums = _compiled_loop(_line_sums if on_line else _vector_sums)
+                self._matrix = _compiled_loop(_matrix)
+                self.sums(probes, probes, np.ones(len(probes)))
                 self.compiled = np.allclose(self.matrix(probes, probes), expected, equal_nan=True)
         except Exception:  # numba reports what it cannot compile in many ways.
             self.compiled = False
         if not self.compiled:
-            self.__dict__.update(plain)
+            self.function, self.gradient, self._sums, self._matrix = plain
 
     def matrix(self, x: Array, y: Array) -> Array:
         """The function at each pair."""
@@ -130,7 +163,8 @@ class Pointwise:
         f, g = self.function, self.gradient if given else None
         task = lambda rows: self._sums(f, g, x[rows], y, w, values[rows], slopes[rows])
         with np.errstate(all="ignore"):
-            run_tasks(task, spans(len(x), max(64, 2**15 // len(y)) if self.compiled else len(x)))
+            blocks = spans(len(x), max(16, 2**14 // len(y)))
+            list(run_tasks(task, blocks) if self.compiled else map(task, blocks))
         return values, slopes
 
 

@@ -14,8 +14,8 @@ from wgf.special import gegenbauer
 
 _BLOCK = 512
 _TASK = 32 * _BLOCK
-_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1))
-_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(10, -1, -1))
+_SINE = np.array([(-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1)])
+_COSINE = np.array([(-1) ** k / math.factorial(2 * k) for k in range(10, -1, -1)])
 
 
 @kernel
@@ -28,7 +28,7 @@ def _variable(x: Array, scale: float, shift: float, t: Array, slope: Array) -> N
     for i in range(len(x)):  # Polynomials vectorise, where libm does not.
         y = np.pi / 2 - x[i]
         square, sine, cosine = y * y, 0.0, 0.0
-        for k in range(len(_SINE)):
+        for k in range(11):
             sine, cosine = sine * square + _SINE[k], cosine * square + _COSINE[k]
         t[i], slope[i] = sine * y, -cosine
 

@@ -18,11 +18,11 @@ TOLERANCE = 1e-12
 _TILE = 256
 
 
-def _arccos_factor() -> tuple[float, ...]:
+def _arccos_factor() -> Array:
     """arccos(t) / sqrt(1 - t) on [0, 1], as powers of t - 1/2 from the highest, to 2e-14."""
     ratio = lambda u: np.arccos(u + 0.5) / np.sqrt(0.5 - u)
     series = Chebyshev.interpolate(ratio, 15, domain=(-0.5, 0.5))
-    return tuple(series.convert(kind=Polynomial).coef[::-1].tolist())
+    return series.convert(kind=Polynomial).coef[::-1].copy()
 
 
 _ARCCOS = _arccos_factor()
@@ -49,8 +49,8 @@ class Side(NamedTuple):
 def side(units: Array, weights: Array, series: tuple[Array, Array] | None = None) -> Side:
     """Neurons with their sums at zero."""
     sums = np.zeros(len(units)), np.zeros(len(units)), np.zeros(units.shape)
-    tables = series or (np.empty((0, 0)), np.empty((0, 0)))
-    return Side(units, weights, units * weights[:, None], *tables, *sums)
+    terms, slopes = series or (np.empty((0, 0)), np.empty((0, 0)))
+    return Side(units, weights, units * weights[:, None], terms, slopes, *sums)
 
 
 @kernel
@@ -58,8 +58,8 @@ def _relu_row(t: Array, k: Array) -> None:
     for j in range(len(t)):
         size = min(abs(t[j]), 1.0)
         u, factor = size - 0.5, 0.0
-        for c in _ARCCOS:
-            factor = factor * u + c
+        for n in range(16):
+            factor = factor * u + _ARCCOS[n]
         root = np.sqrt(1 - size)
         slope = root * factor * (0.5 / np.pi)
         slope = 0.5 - slope if t[j] > 0 else slope
@@ -72,8 +72,8 @@ def _arcsine_row(t: Array, k: Array) -> None:
     for j in range(len(t)):
         size = min(abs(t[j]), 1 - 1e-16)
         u, factor = size - 0.5, 0.0
-        for c in _ARCCOS:
-            factor = factor * u + c
+        for n in range(16):
+            factor = factor * u + _ARCCOS[n]
         value = 1 - np.sqrt(1 - size) * factor * (2 / np.pi)
         k[j] = value if t[j] > 0 else -value
         t[j] = (2 / np.pi) / np.sqrt((1 - size) * (1 + size))

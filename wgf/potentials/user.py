@@ -9,7 +9,7 @@ from wgf._base.checks import Array
 from wgf._base.functions import elementwise
 from wgf.geometry.spaces import TURN, Circle, Space, per_point, row_dots
 from wgf.potentials.base import Decay, Potential, Sum
-from wgf.potentials.compressed import Tabulated, compress
+from wgf.potentials.compressed import Tabulated, Windowed, compress
 from wgf.potentials.direct import DirectU, DirectV, Pointwise
 
 
@@ -78,6 +78,8 @@ def _two_body(U: Any, gradient: Any, space: Space, probes: Array) -> Potential:
         if gradient is not None:
             term.function = Pointwise(U, _at_rest_on_the_diagonal(gradient, term, x), 2, probes)
         term.smooth = _is_smooth(term, x, y, space)
+        if term.smooth and space._size == 1 and not bounded:
+            return Windowed(term.U, term, probes)
     return term
 
 

@@ -112,8 +112,8 @@ def ring_potential(dim: float, link: Activation, activation: Activation, noise: 
         if len(sigma) > 4000 and (lost := sigma[-2:] @ sigma[-2:] / activation.mean_square) > 1e-5:
             warn(
                 f"The series of {activation.name} leaves {lost:.1g} of its mean square unresolved, "
-                "so the risk of neurons within 0.02 of the teacher may be off by as much. A smoother "
-                "activation converges faster."
+                "so the risk of neurons within 0.02 of the teacher may be off by as much. "
+                "A smoother activation converges faster."
             )
     shared = min(len(sigma), len(phi))
     return Sum(

@@ -24,6 +24,8 @@ from wgf.problems.volume import AngleVolume
 from wgf.special.activations import Activation, as_trainable
 from wgf.special.radial import RadialSeries
 
+_LARGEST_DIM = 10**7
+
 
 def network(
     data: SingleIndex | Teacher | Samples,
@@ -59,6 +61,11 @@ def network(
         raise TypeError(
             "data must be a wgf.data.SingleIndex, Teacher or Samples, but it is a "
             f"{type(data).__name__}. Wrap arrays as wgf.data.Samples(X, y)."
+        )
+    if data.dim > _LARGEST_DIM:
+        raise ValueError(
+            f"dim is {data.dim:,}, and the limit is {_LARGEST_DIM:,}. "
+            "wgf.problems.symmetric_network takes any dim, infinity included."
         )
     trained = checks.choice(outer, "outer", ["trained", "fixed"]) == "trained"
     rate = checks.number(outer_rate, "outer_rate", above=0)

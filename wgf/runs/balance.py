@@ -135,7 +135,7 @@ def energy_balance(problem: Problem, times: ArrayLike, measures: Sequence[Measur
     return Balance(energy[0] - energy, _running(speed), _running(slope), floor)
 
 
-def _running(gains: Array) -> Array:
+def _running(gains: ArrayLike) -> Array:
     return np.append(0.0, np.cumsum(gains))
 
 

@@ -23,7 +23,7 @@ from wgf.runs.record import COLUMNS, FIXED, OnDemand, Record
 
 FORMAT_VERSION = 1
 #: Frames that take more bytes than this, in all, stay in the file until they are asked for.
-EAGER_BYTES = 2**24
+EAGER_BYTES = 2**21
 _AXES = {"points": "atom", "weights": "atom", "masses": "cell", "edges": "edge"}
 _TAKEN = {*_AXES, *_AXES.values(), *COLUMNS, "time", "requested_time", "coordinate"}
 _TAKEN |= {"checkpoint", "slot", "state"}
@@ -95,7 +95,7 @@ def _stamp(file: Any, kind: str) -> None:
 
 
 class Writer:
-    """Writes frames into a file that has been laid out."""
+    """Writes frames into a file that has been laid out, and opened with no buffer."""
 
     def __init__(self, file: IO[bytes], record: Record, offsets: Mapping[str, int]) -> None:
         self.file, self.offsets = file, offsets
@@ -105,7 +105,9 @@ class Writer:
     def _put(self, name: str, index: int, values: Any) -> None:
         values = np.ascontiguousarray(values, dtype="<f8")
         self.file.seek(self.offsets[name] + index * values.nbytes)
-        self.file.write(values.data)
+        rest = values.reshape(-1).view(np.uint8).data
+        while rest:
+            rest = rest[self.file.write(rest) :]
 
     def write(self, index: int, row: Array, frame: Array, state: Array | None = None) -> None:
         """The data first and the time last, so that a frame with a time is whole."""
@@ -115,9 +117,7 @@ class Writer:
         if state is not None and "checkpoint" in self.offsets:
             # The two slots take turns, so the last whole frame always has its state.
             self._put("checkpoint", index % 2, np.append(index + 1, state))
-        self.file.flush()
         self._put("time", index, self.times[index])
-        self.file.flush()
 
 
 def create(path: Path, record: Record, state_size: int, overwrite: bool) -> Writer:
@@ -128,7 +128,7 @@ def create(path: Path, record: Record, state_size: int, overwrite: bool) -> Writ
         with h5py.File(temporary, "w", locking=False) as file:
             _stamp(file, "trajectory")
             offsets = _lay_out(file, record, state_size)
-        raw = open(temporary, "r+b")  # noqa: SIM115
+        raw = open(temporary, "r+b", buffering=0)  # noqa: SIM115
         storage.reserve(raw, temporary.stat().st_size)
         storage.claim(raw, path)
     return Writer(raw, record, offsets)
@@ -136,7 +136,7 @@ def create(path: Path, record: Record, state_size: int, overwrite: bool) -> Writ
 
 def reopen(path: Path) -> tuple[Writer, Record, Array | None]:
     """Take over a run's file: its writer, its record, and the state at its last frame, if any."""
-    raw = open(path, "r+b")  # noqa: SIM115
+    raw = open(path, "r+b", buffering=0)  # noqa: SIM115
     try:
         storage.claim(raw, path)
         record = read(path)
@@ -176,7 +176,7 @@ def save(
                 )
                 groups = [file.create_group(key) for key in keys]
             layouts = [_lay_out(group, record, 0) for group, record in zip(groups, records)]
-        with open(temporary, "r+b") as raw:
+        with open(temporary, "r+b", buffering=0) as raw:
             for record, offsets in zip(records, layouts):
                 writer = Writer(raw, record, offsets)
                 for index, (row, frame) in enumerate(zip(record.table, record.frames)):

@@ -18,11 +18,7 @@ from wgf.problems.problem import Problem
 from wgf.runs import hdf5, storage
 from wgf.runs.balance import Balance
 from wgf.runs.record import COLUMNS, OnDemand, Record
-from wgf.solvers.finite_volume import FiniteVolume
-from wgf.solvers.jko import JKO
-from wgf.solvers.particles import Particles
 from wgf.solvers.protocol import Solver
-from wgf.solvers.sgd import SGD
 
 if TYPE_CHECKING:
     from wgf.plots.canvas import Figure
@@ -76,7 +72,7 @@ class Trajectory:
     def solver(self) -> Solver:
         """The solver, with every setting that was chosen for it filled in."""
         settings = dict(self.settings["solver"])
-        kinds = {kind._name: kind for kind in (Particles, FiniteVolume, JKO, SGD)}
+        kinds = {kind._name: kind for kind in Solver.__subclasses__()}
         return kinds[settings.pop("name")](**settings)  # type: ignore[abstract]
 
     def at(self, time: float) -> Measure:
@@ -120,8 +116,10 @@ class Trajectory:
         return {k: v for k, v in self.__dict__.items() if k != "measures"} | {"problem": None}
 
     def __repr__(self) -> str:
+        chosen = dict(self.settings["solver"])
+        solver = f"{chosen.pop('name')}({', '.join(f'{k}={v}' for k, v in chosen.items())})"
         missing = "" if self.complete else f" (unfinished: {len(self._record.requested)} asked for)"
-        rows = [("problem", describe(self.settings["problem"])), ("solver", repr(self.solver))]
+        rows = [("problem", describe(self.settings["problem"])), ("solver", solver)]
         rows += [("frames", f"{self._span()}{missing}, {self.steps:,} steps, {self.seconds:.3g} s")]
         if len(self.times):
             curves = {"risk": self.risk, "energy": self.energy}.items(), self.observables.items()

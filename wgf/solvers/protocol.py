@@ -9,13 +9,14 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.checks import Array
-from wgf._base.errors import SolverError, Unsuitable
+from wgf._base.errors import SolverError, warn
 from wgf.geometry.laws import Line
 from wgf.geometry.measures import Atoms, Measure
 from wgf.problems.problem import Problem
 
 #: A change in energy below this share of its size is round-off.
 ROUND_OFF = 1e-14
+_MOST_STEPS = 1e10
 
 
 @dataclass
@@ -47,6 +48,11 @@ class Stepper(ABC):
     def __init__(self, problem: Problem, end: float, chosen: dict[str, Any]) -> None:
         self.problem, self.space, self.end, self.chosen = problem, problem.space, end, chosen
         self.time, self.steps = 0.0, 0
+        if (step := chosen.get("step")) and end / step > _MOST_STEPS:
+            raise ValueError(
+                f"A step of {step:g} up to t = {end:g} makes {end / step:.1e} steps, and the "
+                f"limit is {_MOST_STEPS:.0e}. Use a longer step or an earlier end."
+            )
 
     @abstractmethod
     def advance(self, target: float) -> None:
@@ -136,7 +142,7 @@ def first_atoms(
     start = problem._start
     if isinstance(start, Atoms):
         if n not in (None, len(start.weights)):
-            raise Unsuitable(
+            warn(
                 f"n is {n}, but the start is {len(start.weights)} atoms, which are used as they "
                 "are. Leave n out."
             )

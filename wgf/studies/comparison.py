@@ -179,7 +179,7 @@ def _same_neurons(a: Trajectory, b: Trajectory) -> bool:
     return _sampled(a) and _sampled(b) and quiet and draws[0] == draws[1]
 
 
-def _comparable(run: Trajectory, index: int, other: Trajectory, project: bool) -> Measure:
+def _comparable(run: Trajectory, index: Any, other: Trajectory, project: bool) -> Measure:
     """A frame, on the reduced coordinate if `project`, and thinned if exact transport needs it."""
     measure, header = run.measures[index], other._record.header
     coordinate = run._record.header["coordinate"] or header["coordinate"]
@@ -200,11 +200,11 @@ def _sampling_distance(measure: Measure) -> float:
     half = len(points) // 2
     if half < 1:
         return np.inf
-    parts = (
+    even, odd = (
         trusted_atoms(points[k : 2 * half : 2], np.full(half, 1 / half), measure.space)
         for k in (0, 1)
     )
-    return w2(*parts) / 2
+    return w2(even, odd) / 2
 
 
 def _pair(a: Trajectory, b: Trajectory) -> Pair:

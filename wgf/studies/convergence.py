@@ -100,7 +100,7 @@ def as_values(values: ArrayLike, name: str) -> Array:
         or result.min() <= 0
     ):
         raise ValueError(
-            f"{name} must be two or more different positive numbers, but got {values}."
+            f"{name} must be two or more different positive numbers, but got {result}."
         )
     return result
 

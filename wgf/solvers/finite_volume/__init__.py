@@ -91,11 +91,12 @@ class _Grid(Stepper):
     ) -> None:
         super().__init__(problem, end, chosen)
         self.edges, self.masses, n = edges, masses, len(masses)
-        nodes, shares = cell_nodes(edges)
+        (nodes, shares), factors = cell_nodes(edges), problem._drive.factors(edges)
         self.grid = kernels.Grid(
             shares @ problem._drive.V(nodes.ravel()).reshape(nodes.shape),
             -problem.temperature * problem._diffusion.log_volumes(edges),
-            *map(np.ascontiguousarray, problem._drive.factors(edges)),
+            np.ascontiguousarray(factors.left),
+            np.ascontiguousarray(factors.right),
             float(edges[-1] - edges[0]) / n,
             problem.temperature,
             problem.exponent,

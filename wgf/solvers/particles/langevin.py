@@ -48,7 +48,7 @@ class Langevin(Stepper):
 
     def refuse_if_stiff(self) -> None:
         """At default settings, a volume as narrow as a high-dimensional sphere's is refused."""
-        steps = self.end / self._diffusive_step(floor=0.0) if self.problem._coordinate else 0
+        steps = self.end / self._diffusive_step() if self.problem._coordinate else 0
         if steps * self.points.size > _MOST_WORK:
             raise Unsuitable(
                 f"Langevin particles would need about {steps:.0e} steps, because the temperature "
@@ -61,12 +61,13 @@ class Langevin(Stepper):
             return self.space._wrap(x)
         return symmetry.COORDINATES[self.problem._coordinate](x)
 
-    def _diffusive_step(self, floor: float = 1e-6) -> float:
+    def _diffusive_step(self) -> float:
         width = spread(trusted_atoms(self.points, self.weights, self.space))
         mobility = np.sum(self.space._mobility * np.ones(self.space._size))
         step = self.share * width**2 / (self.problem.temperature * mobility)
         if len(self.points) < 10:  # So few atoms have no width to speak of.
             step = self.end
+        floor = 0.0 if self.problem._coordinate else 1e-7  # A user's start may have no width.
         return float(np.clip(step, floor * self.end, self.share * self.end))
 
     def _drift(self, x: Array) -> Array:

@@ -1,0 +1,26 @@
+# Each target makes its own virtual environment, given only Python 3.11 or later.
+PYTHON ?= python3
+
+.PHONY: demo test lint bench
+
+demo: .venv/ready
+	.venv/bin/wgf compare --output results
+
+test: .venv-dev/ready
+	.venv-dev/bin/python -m pytest -q -n 2 --dist loadfile
+
+lint: .venv-dev/ready
+	.venv-dev/bin/ruff check .
+	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/mypy
+	.venv-dev/bin/lint-imports
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks
+
+.venv-dev/ready: EXTRAS = [dev]
+.venv-bench/ready: EXTRAS = [bench]
+.venv/ready .venv-dev/ready .venv-bench/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".$(EXTRAS)"
+	touch $@

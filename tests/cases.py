@@ -1,0 +1,50 @@
+"""Problems and outside answers that several test files share."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import wgf
+
+FIXTURES = Path(__file__).parent / "fixtures"
+REFERENCE = json.loads((FIXTURES / "reference.json").read_text())
+
+coarse = pytest.mark.filterwarnings("ignore:This .* fails the energy balance")
+
+
+def well(x):
+    return x**2 / 2
+
+
+def spring(x, y):
+    return (x - y) ** 2 / 2
+
+
+def moments(measure):
+    mean = measure.expect(lambda x: x)
+    return mean, measure.expect(lambda x: (x - mean) ** 2)
+
+
+def unit_rows(n, dim, seed=0):
+    w = np.random.default_rng(seed).standard_normal((n, dim))
+    return w / np.linalg.norm(w, axis=1, keepdims=True)
+
+
+def arrays_of(measure):
+    if isinstance(measure, wgf.Atoms):
+        return measure.points, measure.weights
+    return measure.edges, measure.masses
+
+
+def assert_same_bits(a, b):
+    def numbers(run):
+        terms = run.balance.drop, run.balance.speed, run.balance.slope
+        frames = [array for measure in run.measures for array in arrays_of(measure)]
+        return [run.times, run.risk, run.energy, *terms, *run.observables.values(), *frames]
+
+    assert [x.tobytes() for x in numbers(a)] == [x.tobytes() for x in numbers(b)]
+    assert list(a.observables) == list(b.observables)
+    assert (a.settings, a.steps, a.balance.status) == (b.settings, b.steps, b.balance.status)
+    assert [m.space for m in a.measures] == [m.space for m in b.measures]

@@ -1,0 +1,39 @@
+"""Runs for the tests of files. As a script: `resumable.py NAME FILE` streams one to FILE."""
+
+import sys
+
+import numpy as np
+
+import wgf
+from wgf import JKO, SGD, FiniteVolume, Particles, problems
+
+TIMES = np.linspace(0, 3, 31)
+
+
+def _index(temperature=0.0):
+    return problems.single_index(6, "tanh", "tanh", temperature=temperature)
+
+
+def _trained():
+    return problems.network(wgf.data.SingleIndex(4, "erf"), "erf", ridge=0.01)
+
+
+RUNS = {
+    "particles": lambda: (_index(), Particles(300)),
+    "langevin": lambda: (_index(0.02).reduced(), Particles(8000, seed=3)),
+    "warm neurons": lambda: (_index(0.02), Particles(200)),
+    "finite volume": lambda: (_index(0.02), FiniteVolume(2000)),
+    "jko": lambda: (_index(0.02).reduced(), JKO(100, order=2)),
+    "jko with a step": lambda: (_index().reduced(), JKO(100, step=0.013)),
+    "jko atoms": lambda: (_trained(), JKO(20, order=2)),
+    "sgd": lambda: (_index(), SGD(101, step=7e-5, seed=5)),
+    "warm sgd": lambda: (_index(0.02), SGD(30, batch=4)),
+}
+
+
+def run(name, **options):
+    return wgf.solve(*RUNS[name](), TIMES, **options)
+
+
+if __name__ == "__main__":
+    run(sys.argv[1], out=sys.argv[2])
