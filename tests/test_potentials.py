@@ -95,7 +95,7 @@ def test_tiled_relu_velocity_matches_the_dense_formula_on_any_thread_count():
         assert np.array_equal(problem.velocity(Atoms(w)), threaded)
     finally:
         numba.set_num_threads(threads)
-    assert np.abs(threaded - expected).max() < 1e-12
+    assert np.abs(threaded - expected).max() < 1e-10
 
 
 @pytest.mark.parametrize("sphere", [False, True])

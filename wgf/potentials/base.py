@@ -67,6 +67,10 @@ class Potential(ABC):
     ) -> Field:
         """Psi at `points`, by default the sources. Weights may have any sign and any sum."""
 
+    def gradient(self, sources: Array, weights: Array) -> Array:
+        """The gradient of Psi at the sources, in a new array. It may cost less than a field."""
+        return self.field(sources, weights).gradient
+
     def relaxed(self) -> "Potential":
         """A cheaper version, for solvers whose own noise is above 1e-5."""
         return self
@@ -106,6 +110,12 @@ class Sum(Potential):
         for part in rest:
             psi = total.values + part.values if values else NO_VALUES
             total = Field(total.energy + part.energy, psi, total.gradient + part.gradient)
+        return total
+
+    def gradient(self, sources: Array, weights: Array) -> Array:
+        total = self.terms[0].gradient(sources, weights)
+        for term in self.terms[1:]:
+            total += term.gradient(sources, weights)
         return total
 
     def relaxed(self) -> Potential:

@@ -56,7 +56,7 @@ class LowRank(Potential):
     ) -> Field:
         sources = self.space._wrap(sources)
         points = sources if points is None else self.space._wrap(points)
-        means = self.vectors @ self.basis.moments(sources, weights, self.count)
+        means = self.vectors @ self.basis.moments(sources, weights, np.ones(self.count))
         series = (self.scales * means) @ self.vectors
         psi = self.basis.series(points, series) if values else NO_VALUES
         energy = float(self.scales @ means**2) / 2

@@ -24,10 +24,12 @@ def polar(w: Array) -> tuple[Array, Array]:
 
 
 class Interaction(Potential):
-    """U alone. A subclass says how neurons enter the tiles, and how the sums become a field."""
+    """A subclass says how neurons enter the tiles, and how the sums become a field."""
 
     pairwise = True
     kernel: Kernel
+    #: Teachers of the students' own kind, and minus their outer weights. They make V.
+    teachers: tuple[Array, Array] | None = None
 
     def _side(self, w: Array, weights: Array) -> Side:
         return tiles.side(np.ascontiguousarray(w), weights)
@@ -44,7 +46,9 @@ class Interaction(Potential):
         """Values and gradients. `own` says that the neurons were their own sources."""
 
     def V(self, points: Array) -> Array:
-        return np.zeros(len(points))
+        if self.teachers is None:
+            return np.zeros(len(points))
+        return self.U(points, self.teachers[0]) @ self.teachers[1]
 
     def U(self, points: Array, others: Array) -> Array:
         kernel, a, b = self._prepare(points, others, np.zeros(len(others)))
@@ -55,8 +59,16 @@ class Interaction(Potential):
     ) -> Field:
         kernel, a, b = self._prepare(points, sources, weights)
         kernel.gather(a, b)
+        paired = a.values.copy()
+        self._teach(kernel, a)
         psi, gradient = self._finish(sources if points is None else points, a, points is None)
-        return Field(dot(weights, psi) / 2 if points is None else np.nan, psi, gradient)
+        if points is not None:
+            return Field(np.nan, psi, gradient)
+        return Field((dot(weights, psi) + dot(a.weights, a.values - paired)) / 2, psi, gradient)
+
+    def _teach(self, kernel: Kernel, students: Side) -> None:
+        if self.teachers is not None:
+            kernel.gather(students, self._side(*self.teachers))
 
 
 class OnSphere(Interaction):
@@ -69,6 +81,14 @@ class OnSphere(Interaction):
 
     def _finish(self, w: Array, sums: Side, own: bool) -> tuple[Array, Array]:
         return sums.values + own * self._missing * sums.weights, sums.pulls
+
+    def gradient(self, sources: Array, weights: Array) -> Array:
+        if self.kernel.kind != tiles.RELU:
+            return super().gradient(sources, weights)
+        kernel, side = Kernel(tiles.RELU_SLOPE), self._side(sources, weights)
+        kernel.gather(side, side)
+        self._teach(kernel, side)
+        return side.pulls
 
 
 class FreeRelu(Interaction):
@@ -130,7 +150,7 @@ class FreeSeries(Interaction):
         # The tiles take the diagonal at t = 0, so the sums start from the rest of it.
         side.values[:] = weights * (square - series[0] ** 2)
         side.stretch[:] = weights * (half_slope - series[0] * slopes[0])
-        side.pulls[:] = -side.weighted * (series[1] ** 2)[:, None]
+        side.pulls[:] = u * (-weights * series[1] ** 2)[:, None]
         return kernel, side, side
 
     def _check_tail(self, rest: Array, cosine: float) -> None:

@@ -5,20 +5,9 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.jit import kernel
 from wgf.potentials.base import OneBody
-from wgf.potentials.gaussian import Interaction, polar
+from wgf.potentials.gaussian import polar
 from wgf.special.activations import Activation
 from wgf.special.radial import RadialSeries, terms_for
-
-
-class SameTeacher(OneBody):
-    """V = -sum of outer[j] U(w, teachers[j]), for teachers of the student's own kind."""
-
-    def __init__(self, pairs: Interaction, teachers: Array, outer: Array) -> None:
-        self.pairs, self.teachers, self.outer = pairs, teachers, outer
-
-    def evaluate(self, points: Array) -> tuple[Array, Array]:
-        field = self.pairs.field(self.teachers, -self.outer, points)
-        return field.values, field.gradient
 
 
 @kernel

@@ -11,21 +11,22 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from wgf._base.checks import Array
 from wgf._base.jit import kernel
+from wgf._base.products import LANES, multiply
 from wgf._base.threads import run_tasks, serial_blas, spans
 
-RELU, ARCSINE, POWERS, SERIES = range(4)
+#: RELU_SLOPE is RELU for a caller that wants only the pulls.
+RELU_SLOPE, RELU, ARCSINE, POWERS, SERIES = range(5)
 TOLERANCE = 1e-12
-_TILE = 256
+_TILE, _DEPTH = 96, 200
 
 
-def _arccos_factor() -> Array:
-    """arccos(t) / sqrt(1 - t) on [0, 1], as powers of t - 1/2 from the highest, to 2e-14."""
+def _arccos_factor(degree: int) -> Array:
+    """arccos(t) / sqrt(1 - t) on [0, 1], as powers of t - 1/2."""
     ratio = lambda u: np.arccos(u + 0.5) / np.sqrt(0.5 - u)
-    series = Chebyshev.interpolate(ratio, 15, domain=(-0.5, 0.5))
-    return series.convert(kind=Polynomial).coef[::-1].copy()
+    return Chebyshev.interpolate(ratio, degree, domain=(-0.5, 0.5)).convert(kind=Polynomial).coef
 
 
-_ARCCOS = _arccos_factor()
+_FINE, _QUICK = _arccos_factor(15), _arccos_factor(11)  # Good to 2e-14 and to 3e-11.
 
 
 class Side(NamedTuple):
@@ -38,7 +39,6 @@ class Side(NamedTuple):
 
     units: Array
     weights: Array
-    weighted: Array
     series: Array
     slopes: Array
     values: Array
@@ -50,31 +50,42 @@ def side(units: Array, weights: Array, series: tuple[Array, Array] | None = None
     """Neurons with their sums at zero."""
     sums = np.zeros(len(units)), np.zeros(len(units)), np.zeros(units.shape)
     terms, slopes = series or (np.empty((0, 0)), np.empty((0, 0)))
-    return Side(units, weights, units * weights[:, None], terms, slopes, *sums)
+    return Side(units, weights, terms, slopes, *sums)
+
+
+@kernel
+def _arccos_ratio(size: float, powers: Array, count: int) -> float:
+    """Even and odd powers go in two chains, which the processor overlaps."""
+    u = size - 0.5
+    even, odd = powers[count - 2], powers[count - 1]
+    for n in range(count - 4, -1, -2):
+        even, odd = even * (u * u) + powers[n], odd * (u * u) + powers[n + 1]
+    return even + odd * u
+
+
+@kernel
+def _relu_slopes(t: Array) -> None:
+    for j in range(len(t)):
+        size = min(abs(t[j]), 1.0)
+        angle = np.sqrt(1 - size) * _arccos_ratio(size, _QUICK, 12) * (0.5 / np.pi)
+        t[j] = 0.5 - angle if t[j] > 0 else angle
 
 
 @kernel
 def _relu_row(t: Array, k: Array) -> None:
     for j in range(len(t)):
         size = min(abs(t[j]), 1.0)
-        u, factor = size - 0.5, 0.0
-        for n in range(16):
-            factor = factor * u + _ARCCOS[n]
         root = np.sqrt(1 - size)
-        slope = root * factor * (0.5 / np.pi)
-        slope = 0.5 - slope if t[j] > 0 else slope
-        k[j] = root * np.sqrt(1 + size) * (0.5 / np.pi) + slope * t[j]
-        t[j] = slope
+        angle = root * _arccos_ratio(size, _FINE, 16) * (0.5 / np.pi)
+        slope = 0.5 - angle if t[j] > 0 else angle
+        k[j], t[j] = root * np.sqrt(1 + size) * (0.5 / np.pi) + slope * t[j], slope
 
 
 @kernel
 def _arcsine_row(t: Array, k: Array) -> None:
     for j in range(len(t)):
         size = min(abs(t[j]), 1 - 1e-16)
-        u, factor = size - 0.5, 0.0
-        for n in range(16):
-            factor = factor * u + _ARCCOS[n]
-        value = 1 - np.sqrt(1 - size) * factor * (2 / np.pi)
+        value = 1 - np.sqrt(1 - size) * _arccos_ratio(size, _FINE, 16) * (2 / np.pi)
         k[j] = value if t[j] > 0 else -value
         t[j] = (2 / np.pi) / np.sqrt((1 - size) * (1 + size))
 
@@ -178,38 +189,85 @@ def _add(target: Array, scale: float, source: Array) -> None:
 
 
 @kernel
+def _transform(
+    kind: int, c: Array, odd: bool, tile: Array, a: Side, b: Side, i0: int, j0: int, same: bool
+) -> None:
+    """Turn a tile of cosines into the kernel's slopes, and add up its values."""
+    columns, diagonal = min(_TILE, len(b.units) - j0), same and i0 == j0
+    k, work = np.empty(columns), np.empty((3, _TILE))
+    weights, values, stretch = b.weights[j0:], b.values[j0:][:columns], b.stretch[j0:][:columns]
+    for i in range(i0, min(i0 + _TILE, len(a.units))):
+        t = tile[i - i0, :columns]
+        if diagonal and kind >= POWERS:  # A series is slowest here, so the caller adds it.
+            t[i - i0] = 0.0
+        _row(kind, c, odd, t, k, a, i, b, j0, work)
+        a.values[i] += _dot(k, weights)
+        if kind == SERIES:
+            a.stretch[i] += _dot(work[1, :columns], weights)
+        if same and not diagonal:
+            _add(values, a.weights[i], k)
+            if kind == SERIES:
+                _add(stretch, a.weights[i], work[2])
+
+
+@kernel
+def _pack(side: Side, start: int, weighted: bool, out: Array) -> None:
+    """Copy neurons from `start` into a buffer that is padded with zeros."""
+    for i in range(len(out)):
+        row, size = out[i], side.units.shape[1] if start + i < len(side.units) else 0
+        if size:
+            scale, unit = side.weights[start + i] if weighted else 1.0, side.units[start + i]
+            for k in range(size):
+                row[k] = scale * unit[k]
+        row[size:] = 0.0
+
+
+@kernel
+def _unpack(pulls: Array, side: Side, start: int) -> None:
+    for i in range(min(len(pulls), len(side.units) - start)):
+        _add(side.pulls[start + i], 1.0, pulls[i])
+
+
+@kernel
 def _block(
     kind: int, c: Array, odd: bool, a: Side, b: Side, bounds: tuple[int, int, int, int], same: bool
 ) -> None:
     """Add the sums for a range of a's neurons against a range of b's, both ways if `same`."""
-    size = a.units.shape[1]
-    cosines, product = np.empty(_TILE * _TILE), np.empty(_TILE * size)
-    k, work = np.empty(_TILE), np.empty((3, _TILE))
-    for i0 in range(bounds[0], bounds[1], _TILE):
-        i1 = min(i0 + _TILE, bounds[1])
-        for j0 in range(i0 if same and bounds[0] == bounds[2] else bounds[2], bounds[3], _TILE):
-            j1 = min(j0 + _TILE, bounds[3])
-            rows, columns, diagonal = i1 - i0, j1 - j0, same and i0 == j0
-            tile = cosines[: rows * columns].reshape(rows, columns)
-            np.dot(a.units[i0:i1], b.units[j0:j1].T, tile)
-            weights, values, stretch = b.weights[j0:j1], b.values[j0:j1], b.stretch[j0:j1]
-            for i in range(i0, i1):
-                t = tile[i - i0]
-                if diagonal and kind >= POWERS:  # A series is slowest here; the caller adds it.
-                    t[i - i0] = 0.0
-                _row(kind, c, odd, t, k, a, i, b, j0, work)
-                a.values[i] += _dot(weights, k)
-                if kind == SERIES:
-                    a.stretch[i] += _dot(weights, work[1])
-                if same and not diagonal:
-                    _add(values, a.weights[i], k)
-                    if kind == SERIES:
-                        _add(stretch, a.weights[i], work[2])
-            np.dot(tile, b.weighted[j0:j1], product[: rows * size].reshape(rows, size))
-            _add(a.pulls[i0:i1].reshape(-1), 1.0, product)
-            if same and not diagonal:
-                np.dot(tile.T, a.weighted[i0:i1], product[: columns * size].reshape(columns, size))
-                _add(b.pulls[j0:j1].reshape(-1), 1.0, product)
+    first, last, size = bounds[0], bounds[1], a.units.shape[1]
+    height, width = -((first - last) // LANES) * LANES, -(-size // LANES) * LANES
+    mine, my_pulls = np.empty((height, width)), np.zeros((height, width))
+    my_weighted = np.empty((height if same else 0, width))
+    _pack(a, first, False, mine)
+    _pack(a, first, True, my_weighted)
+    whole, across = np.empty((_TILE, _TILE)), np.empty((size, _TILE))
+    weighted, pulls = np.empty((_TILE, width)), np.empty((_TILE, width))
+    for j0 in range(bounds[2], bounds[3], _TILE):
+        real = min(_TILE, bounds[3] - j0)
+        columns = -(-real // LANES) * LANES
+        _pack(b, j0, True, weighted[:columns])
+        across[:, real:columns], pulls[:columns] = 0.0, 0.0
+        for j in range(real):
+            for k in range(size):
+                across[k, j] = b.units[j0 + j, k]
+        for i0 in range(first, min(last, j0 + 1) if same else last, _TILE):
+            rows = slice(i0 - first, min(i0 - first + _TILE, height))
+            tile = whole[: rows.stop - rows.start, :columns]
+            for k in range(0, size, _DEPTH):
+                depth = slice(k, min(k + _DEPTH, size))
+                multiply(mine[rows, depth], across[depth, :columns], tile, k > 0)
+            if kind != RELU_SLOPE:
+                _transform(kind, c, odd, whole, a, b, i0, j0, same)
+            elif columns == _TILE:
+                _relu_slopes(whole[: len(tile)].reshape(-1))
+            else:
+                for i in range(len(tile)):
+                    _relu_slopes(whole[i, :columns])
+            multiply(tile, weighted[:, :], my_pulls[rows, :], True)
+            if same and i0 != j0:
+                multiply(tile.T, my_weighted[rows, :], pulls[:columns, :], True)
+        if same:
+            _unpack(pulls[:columns], b, j0)
+    _unpack(my_pulls, a, first)
 
 
 @kernel
@@ -238,21 +296,21 @@ class Kernel(NamedTuple):
     def gather(self, a: Side, b: Side) -> None:
         """Add to a's sums the terms from b, which may be a itself."""
         count = len(a.units)
-        groups = spans(count, _TILE * int(np.clip(count // (8 * _TILE), 1, 8)))
+        groups = spans(count, _TILE * int(np.clip(count // (7 * _TILE), 2, 12)))
         if a is b:
             # Diagonal by diagonal, in an order in which neighbouring tasks share no group.
             pairs = [(i, i + gap) for gap in range(len(groups)) for i in range(len(groups) - gap)]
             pairs.sort(key=lambda p: (p[0] == p[1], (p[0] + p[1]) % len(groups)))
             tasks = [(groups[i], groups[j]) for i, j in pairs]
         else:
-            tasks = [(rows, slice(0, len(b.units))) for rows in groups]
+            rows = spans(count, 16 * _TILE) if len(b.units) < _TILE else groups
+            tasks = [(part, slice(0, len(b.units))) for part in rows]
 
         def run(task: tuple[slice, slice]) -> None:
             rows, columns = task
             _block(*self, a, b, (rows.start, rows.stop, columns.start, columns.stop), a is b)
 
-        with serial_blas():
-            run_tasks(run, tasks, lambda task: [part.start for part in task[: 1 + (a is b)]])
+        run_tasks(run, tasks, lambda task: [part.start for part in task[: 1 + (a is b)]])
 
 
 def power_kernel(powers: Array) -> Kernel:

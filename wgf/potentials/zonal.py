@@ -26,6 +26,7 @@ class Zonal(Potential):
     def __init__(self, dim: float, v: Array, c: Array, tolerance: float = 1e-10) -> None:
         count = padded(max(len(v), len(c)))
         self.v, self.c = np.pad(v, (0, count - len(v))), np.pad(c, (0, count - len(c)))
+        self.wanted = np.abs(self.v) + np.abs(self.c)
         self.basis, self.tolerance = Basis(dim, count), tolerance
 
     @cached_property
@@ -71,7 +72,7 @@ class Zonal(Potential):
     ) -> Field:
         points = sources if points is None else points
         count = self._count(sources, points)
-        moments = self.basis.moments(sources, weights, count)
+        moments = self.basis.moments(sources, weights, self.wanted[:count])
         pull = self.c[:count] * moments
         series = self.v[:count] + pull
         psi = self.basis.series(points, series) if values else NO_VALUES

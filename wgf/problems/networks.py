@@ -187,14 +187,14 @@ def _population(data: Any, activation: Activation, sphere: bool) -> Potential:
         square = 2 * gaussian.interaction(link, sphere=False).field(weights, outer).energy
     pairs = gaussian.interaction(activation, sphere)
     norms, directions = gaussian.polar(weights)
-    teacher: Potential
+    terms: list[Potential] = [pairs]
     if link.known == activation.known == "relu":
-        teacher = teachers.SameTeacher(pairs, directions, outer * norms)
+        pairs.teachers = directions, -outer * norms
     elif link.known == activation.known == "erf" and not sphere:
-        teacher = teachers.SameTeacher(pairs, weights, outer)
+        pairs.teachers = weights, -outer
     else:
         unit = np.abs(norms - 1).max() < 1e-15
         series = link.coefficients[:, None] if unit else RadialSeries(link)(norms)[0]
-        teacher = teachers.SeriesTeacher(activation, sphere, directions, series * outer)
-    total = Sum([pairs, teacher], (square + data.noise**2) / 2)
+        terms.append(teachers.SeriesTeacher(activation, sphere, directions, series * outer))
+    total = Sum(terms, (square + data.noise**2) / 2)
     return gaussian.OnLine(total) if data.dim == 1 else total

@@ -148,7 +148,7 @@ class Problem:
         if not isinstance(measure, Atoms):
             raise TypeError("velocity needs wgf.Atoms. For cells, use wgf.Atoms(centers, masses).")
         x, space = measure.points, problem.space
-        gradient = problem._drive.field(x, measure.weights).gradient
+        gradient = problem._drive.gradient(x, measure.weights)
         gradient *= -space._mobility
         return _finite(space._tangent(x, gradient))
 

@@ -227,7 +227,7 @@ class _Run:
             [
                 *(frame.risk, frame.energy, self.first.energy - frame.energy),
                 *(frame.speed, frame.slope, floor, frame.error, noise),
-                *(stepper.steps, time.perf_counter() - self.started),
+                *(frame.steps or stepper.steps, time.perf_counter() - self.started),
                 *(observable(measure) for observable in self.observables.values()),
                 *frame.diagnostics.values(),
             ]

@@ -33,6 +33,8 @@ class Frame:
     slope: float = math.nan
     error: float = 0.0
     diagnostics: dict[str, float] = field(default_factory=dict)
+    #: The steps that led here, if that is not the stepper's own count.
+    steps: int | None = None
 
 
 class Stepper(ABC):

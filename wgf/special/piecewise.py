@@ -62,6 +62,22 @@ class Piecewise:
         _evaluate(flat, *self.packed, value, slope)
         return value.reshape(np.shape(x)), slope.reshape(np.shape(x))
 
+    @cached_property
+    def hinges(self) -> Array:
+        """If it is linear between a few kinks: (intercept, slope), then each (kink, turn)."""
+        if (
+            len(self.kinks) > 6
+            or np.abs(self.powers[:, 2:]).max() > 1e-13 * np.abs(self.powers).max()
+        ):
+            return np.empty((0, 2))
+        ends = np.concatenate(
+            [[self.kinks.min(initial=0) - 1], self.kinks, [self.kinks.max(initial=0) + 1]]
+        )
+        values = self(ends)[0]
+        slopes = np.diff(values) / np.diff(ends)
+        line = values[0] - slopes[0] * ends[0], slopes[0]
+        return np.vstack([line, np.column_stack([self.kinks, np.diff(slopes)])])
+
     def _breaks(self, left: Array, right: Array) -> Array:
         size = np.maximum(np.abs(left), np.abs(right))
         broken = np.abs(right[1:] - left[:-1]) > 1e-6 * (size[1:] + np.median(size)) + 1e-9

@@ -71,7 +71,7 @@ class Langevin(Stepper):
         return float(np.clip(step, floor * self.end, self.share * self.end))
 
     def _drift(self, x: Array) -> Array:
-        gradient = self.potential.field(x, self.weights).gradient
+        gradient = self.potential.gradient(x, self.weights)
         return self.space._tangent(x, gradient * -self.space._mobility)
 
     def _diffuse(self, x: Array, variance: float, rng: np.random.Generator) -> Array:

@@ -67,9 +67,11 @@ class RungeKutta(Stepper):
     def _try(self, x: Array, h: float) -> _Step:
         stages = np.empty((7, *x.shape))
         stages[0] = self.velocity
-        for k in range(1, 7):
-            y = self._moved(x, stages, h * (self.tableau.A[k, :k] if k < 6 else self.tableau.B))
-            stages[k], energy = self._velocity(y)
+        for k in range(1, 6):
+            y = self._moved(x, stages, h * self.tableau.A[k, :k])
+            stages[k] = self.space._velocity(y, self.problem._drive.gradient(y, self.weights))
+        y = self._moved(x, stages, h * self.tableau.B)
+        stages[6], energy = self._velocity(y)
         return _Step(stages, y, energy)
 
     def _dense(self, step: _Step, h: float, fraction: float) -> Array:
