@@ -64,13 +64,11 @@ def measure() -> Report:
         error = require(w2_error(cells), ERROR, f"{side}'s measure")
         times = duration(seconds), factor(seconds / mine)
         lines.append((side, search.settings(sides[side]), f"{error:.2e}", *times))
-    best = min(PEERS, key=lambda side: timed[side].seconds)
     work = f"JKO, {NODES:,} nodes in 1D, W₂ error {ERROR:.0e}"
     method = """The flow of the finite-volume case, with the error in W₂ to the exact Gaussian at
         t = 1. The peer has graded masses, graded BDF2 steps, warm starts and the gradient derived
         by hand. Its variables are scaled by the masses, or preconditioned by the Cholesky
-        factor of the Hessian's three bands. The target is held against the faster of the two."""
+        factor of the Hessian's three bands."""
     table = Table(("side", "settings", "W₂ error", "time", "time over wgf's"), lines)
-    return Report(
-        "JKO on a line", method, [faster(work, best, mine, timed[best].seconds, 20)], [table]
-    )
+    rows = [faster(work, side, mine, timed[side].seconds, 20) for side in PEERS]
+    return Report("JKO on a line", method, rows, [table])

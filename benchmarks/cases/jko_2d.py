@@ -27,14 +27,14 @@ def grad_U(x: Array, y: Array) -> tuple[float, float]:
     return a * value, b * value
 
 
-def ours() -> Job:
+def ours(rtol: float) -> Job:
     import wgf
 
     def job(**gradients: object) -> Job:
         space, start = wgf.Euclidean(2), wgf.Atoms(cloud(COUNT))
         problem, solver = (
             wgf.Problem(V, U, space=space, initial=start, **gradients),
-            wgf.JKO(step=STEP),
+            wgf.JKO(step=STEP, rtol=rtol),
         )
         return lambda: wgf.solve(problem, solver, [STEP * STEPS]).measures[-1].points
 
@@ -50,16 +50,23 @@ def tune() -> tuple[partial[Job], Array]:
     return search.cheapest([ladder], lambda points: gap(points, exact) <= ERROR), exact
 
 
+def tune_ours(exact: Array) -> partial[Job]:
+    ladder = ours, "rtol", search.tolerances(5, 8, 2)
+    return search.cheapest([ladder], lambda points: gap(points, exact) <= ERROR)
+
+
 def measure() -> Report:
     with workers("wgf", "POT") as pool:
         peer, exact = pool["POT"].call(tune)
-        timed = race({"wgf": ours, "POT": peer}, 3, pool)
+        mine = pool["wgf"].call(tune_ours, exact)
+        timed = race({"wgf": mine, "POT": peer}, 3, pool)
     for side, (_, points) in timed.items():
         require(gap(points, exact), ERROR, f"{side}'s cloud")
     times = timed["wgf"].seconds, timed["POT"].seconds
     row = faster(f"JKO, {COUNT:,} points in 2D", "ot.emd with L-BFGS", *times, 3)
     method = f"""{STEPS} steps of {STEP} from a Gaussian cloud, with V = (x₁² + 2x₂²)/2 and
         U = exp(−|x − y|²/2). Both sides put every point within {ERROR:g} of the converged steps.
-        wgf takes U as a user's function, with its gradient if that is faster. The peer has the
+        wgf takes U as a user's function, with its gradient if that is faster, and
+        {search.settings(mine)}. The peer has the
         gradient derived by hand, warm starts, and {search.settings(peer)}."""
     return Report("JKO in the plane", method, [row])

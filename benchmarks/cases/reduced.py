@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.inputs import angles
-from benchmarks.report import Report, Table, duration, factor, faster, gap, require
+from benchmarks.report import Report, faster, gap, require
 from benchmarks.timing import race
 from benchmarks.worker import Job
 
@@ -23,14 +23,12 @@ def measure() -> Report:
 
     peers = {f"jitted JAX, {form}": partial(rings.job, COUNT, DIM, ERROR, form) for form in _FORMS}
     timed = race({"wgf": ours} | peers)
-    mine, best = timed["wgf"], min(peers, key=lambda side: timed[side].seconds)
+    mine = timed["wgf"]
     for side in peers:
         require(gap(mine.value, timed[side].value), ERROR, f"The velocity by {side}")
     work = f"velocity of {COUNT:,} reduced particles, tanh, d = {DIM}"
-    row = faster(work, best, mine.seconds, timed[best].seconds, 8)
-    lines = [(side, duration(t), factor(t / mine.seconds)) for side, (t, _) in timed.items()]
+    rows = [faster(work, side, mine.seconds, timed[side].seconds, 8) for side in peers]
     method = f"""`problem.reduced().velocity`. JAX sums the same Gegenbauer series with the fewest
         terms that reach {ERROR:g}, by its recurrence or rewritten in odd powers of the cosine. The
-        sides agree to that error, and the target is held against the faster form."""
-    table = Table(("side", "time", "time over wgf's"), lines)
-    return Report("Velocity of reduced particles", method, [row], [table])
+        sides agree to that error."""
+    return Report("Velocity of reduced particles", method, rows)

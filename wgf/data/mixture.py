@@ -16,7 +16,9 @@ class TwoGaussians(Source):
 
     def _draw(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         y = 2.0 * rng.integers(2, size=n) - 1
-        return (1 + self.delta * y)[:, None] * rng.standard_normal((n, self.dim)), y
+        X = rng.standard_normal((n, self.dim))
+        X *= (1 + self.delta * y)[:, None]
+        return X, y
 
     def _settings(self) -> dict[str, Any]:
         return {"name": "TwoGaussians", "dim": self.dim, "delta": self.delta}

@@ -22,7 +22,7 @@ def rate(
     """Errors, with their error bars, and the power law fitted to them."""
     ax, x, y = axes(ax), checks.array(values, "values"), checks.array(errors, "errors")
     shown = None if label is None else text(label)
-    bars = None if bars is None else np.nan_to_num(np.asarray(bars, dtype=float))
+    bars = checks.array(bars, "bars") if bars is not None and np.any(bars) else None
     points = ax.errorbar(x, y, bars, fmt="o", capsize=3, label=shown)
     if (y > 0).all():
         fitted = np.exp(np.polyval(np.polyfit(np.log(x), np.log(y), 1), np.log(x)))
@@ -30,5 +30,5 @@ def rate(
     ax.set(xscale="log", yscale="log", ylabel="error")
     ax.tick_params(axis="x", which="minor", labelbottom=bool(x.max() < 3 * x.min()))
     if label is not None:
-        ax.legend()
+        ax.legend(loc="lower right" if (x[-1] - x[0]) * (y[-1] - y[0]) > 0 else "lower left")
     return ax

@@ -64,7 +64,7 @@ class LowRank(Potential):
 
     def factors(self, edges: Array) -> Factors:
         nodes, shares = cell_nodes(edges)
-        means = np.sum([p * self._features(x) for x, p in zip(nodes, shares)], axis=0)
+        means = shares @ self._features(nodes.ravel()).reshape(-1, *nodes.shape)
         return Factors(means, self.scales[:, None] * means)
 
 

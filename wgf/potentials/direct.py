@@ -163,7 +163,7 @@ class Pointwise:
         f, g = self.function, self.gradient if given else None
         task = lambda rows: self._sums(f, g, x[rows], y, w, values[rows], slopes[rows])
         with np.errstate(all="ignore"):
-            blocks = spans(len(x), max(16, 2**14 // len(y)))
+            blocks = spans(len(x), max(16, 2**16 // len(y)))
             list(run_tasks(task, blocks) if self.compiled else map(task, blocks))
         return values, slopes
 

@@ -296,7 +296,7 @@ class Kernel(NamedTuple):
     def gather(self, a: Side, b: Side) -> None:
         """Add to a's sums the terms from b, which may be a itself."""
         count = len(a.units)
-        groups = spans(count, _TILE * int(np.clip(count // (7 * _TILE), 2, 12)))
+        groups = spans(count, _TILE * int(np.clip(round(count / (6 * _TILE)), 2, 12)))
         if a is b:
             # Diagonal by diagonal, in an order in which neighbouring tasks share no group.
             pairs = [(i, i + gap) for gap in range(len(groups)) for i in range(len(groups) - gap)]

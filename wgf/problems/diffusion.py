@@ -80,11 +80,9 @@ def _faces(cells: Cells, phi: Array) -> tuple[tuple[Array, Array], Array, Array]
     else:  # Where the cells stop short of a wall, an empty cell lies beyond.
         low, high = space._walls if space else (-np.inf, np.inf)
         ends = int(cells.edges[0] > low + widths[0]), int(cells.edges[-1] < high - widths[-1])
-        rho, phi, widths = (
-            np.pad(rho, ends),
-            np.pad(phi, ends, "edge"),
-            np.pad(widths, ends, "edge"),
-        )
+        if any(ends):
+            rho = np.pad(rho, ends)
+            phi, widths = np.pad(phi, ends, "edge"), np.pad(widths, ends, "edge")
     return (rho[:-1], rho[1:]), np.diff(phi), np.maximum(widths[1:] + widths[:-1], 1e-300) / 2
 
 

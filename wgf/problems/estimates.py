@@ -9,7 +9,7 @@ import bisect
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.geometry.measures import trusted_cells
+from wgf.geometry.measures import Measure, trusted_cells
 from wgf.geometry.spaces import TURN, Circle
 from wgf.potentials.base import Potential, dot
 from wgf.problems.problem import Problem
@@ -95,3 +95,17 @@ def standard_error(temperature: float, count: int, dissipated: float, noise: flo
     return float(
         np.sqrt(8 * temperature * abs(dissipated) / count + (noise / 3) ** 2 + histogram**2)
     )
+
+
+def risk_noise(problem: Problem, measure: Measure) -> float:
+    """How far the risk of n random atoms strays from their law's: its deviation plus its bias."""
+    points = measure._nodes()[0]
+    n, potential = len(points), problem._potential
+    if n < 4:
+        return np.inf
+    some, others = points[: min(32, n // 2)], slice(min(32, n // 2), 4096)
+    pairs = potential.U(some[:16], some[:16])
+    psi = potential.field(
+        points[others], np.full(len(points[others]), 1 / len(points[others])), some, values=True
+    ).values
+    return float(psi.std() / np.sqrt(n) + abs(pairs.diagonal().mean() - pairs.mean()) / (2 * n))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,7 +48,7 @@ class Balance:
     estimated: bool = False
     error: float = 0.0
 
-    @property
+    @cached_property
     def _final(self) -> Array:
         if not len(self.drop):
             return np.full(3, np.nan)
@@ -57,7 +58,7 @@ class Balance:
     def _scale(self) -> float:
         return float(max(np.abs(self._final).max(), self.floor, 1e-300))
 
-    @property
+    @cached_property
     def residual(self) -> float:
         """max(|speed - drop|, |slope - drop|) / max(|drop|, speed, slope, floor), at the end."""
         drop, speed, slope = terms = self._final

@@ -1,6 +1,6 @@
 """The one driver: it steps any solver, records frames, and streams them to a file."""
 
-import json
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,8 +16,8 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import SolverError, warn
 from wgf._base.threads import serial_blas
-from wgf.geometry.measures import Measure
 from wgf.geometry.spaces import space_to_json
+from wgf.problems.estimates import risk_noise
 from wgf.problems.observables import Observable, as_observables
 from wgf.problems.problem import Problem, as_problem
 from wgf.runs import hdf5, storage
@@ -130,23 +130,24 @@ class _Run:
         self.frames: list[Array] = []
         self.done = 0
         moving = self.stepper.moving
-        header = {
+        self.header: dict[str, Any] = {
             "problem": self.problem._settings,
             "solver": {"name": solver._name, **self.stepper.chosen},
             "space": space_to_json(self.problem.space),
             "moving": moving,
-            "shape": getattr(self.first.measure, moving).shape,
+            "shape": list(getattr(self.first.measure, moving).shape),
             "observables": list(self.observables),
             "diagnostics": list(self.first.diagnostics),
             "coordinate": self.problem._coordinate,
             "sampled": self.stepper.sampled,
             "estimated": self.stepper.estimated,
         }
-        self.header = json.loads(json.dumps(header))
         self.fixed = getattr(self.first.measure, FIXED[moving])
         width = len(COLUMNS) + len(self.observables) + len(self.first.diagnostics)
         self.table = np.empty((len(times), width))
-        self.first_row = self._row(self.first, 0.0)
+        self._inspect(self.first, 0.0)
+        for observable in observables.values():  # A user's mistake shows now, not after the run.
+            observable(self.first.measure)
 
     def _record(self) -> Record:
         table, frames = self.table[: self.done], self.frames[: self.done]
@@ -184,7 +185,8 @@ class _Run:
         """Compute and keep each frame that is still missing."""
         for target in self.times[self.done :].tolist():
             frame = self._reach(target, report) if target else self.first
-            row = self._row(frame, target) if target else self.first_row
+            self._inspect(frame, target)
+            row = self._row(frame, target)
             moving = getattr(frame.measure, self.stepper.moving)
             if self.writer is None or self.path is None:
                 self.frames.append(moving)
@@ -210,19 +212,21 @@ class _Run:
                 mark = stepper.time
         return stepper.frame(target)
 
-    def _row(self, frame: Frame, now: float) -> Array:
-        stepper, problem, measure = self.stepper, self.problem, frame.measure
-        if not np.isfinite(frame.risk):
+    def _inspect(self, frame: Frame, now: float) -> None:
+        if not math.isfinite(frame.risk):
             raise SolverError(f"At t = {now:g}, the risk is {frame.risk}. Check V and U there.")
-        for message in (stepper.inspect(frame), problem._inspect(measure)):
+        for message in (self.stepper.inspect(frame), self.problem._inspect(frame.measure)):
             if message and message not in self.warned:
                 self.warned.add(message)
                 warn(f"At t = {now:.4g}, {message}")
-        size = max(abs(self.first.energy), abs(frame.energy), abs(frame.risk))
+
+    def _row(self, frame: Frame, now: float) -> Array:
+        stepper, problem, measure = self.stepper, self.problem, frame.measure
+        size = max(abs(frame.risk), abs(self.first.energy), abs(frame.energy))
         floor = (
             balance_floor(problem, measure, size, now) if now == self.times[-1] else 1e-10 * size
         )
-        noise = _risk_noise(problem, measure) if stepper.sampled else 0.0
+        noise = risk_noise(problem, measure) if stepper.sampled else 0.0
         return np.array(
             [
                 *(frame.risk, frame.energy, self.first.energy - frame.energy),
@@ -239,13 +243,3 @@ class _Run:
         if self.writer is not None and self.path is not None:
             record = hdf5.read_back(self.writer, self.path)
         return Trajectory(record, self.problem)
-
-
-def _risk_noise(problem: Problem, measure: Measure) -> float:
-    """How far the risk of n random atoms strays from their law's: its deviation, plus its bias."""
-    points, weights = measure._nodes()
-    some, n = points[:: -(-len(points) // 32)], len(points)
-    potential = problem._potential
-    pairs = potential.U(some, some)
-    psi = potential.field(points, weights, some, values=True).values
-    return float(psi.std() / np.sqrt(n) + abs(pairs.diagonal().mean() - pairs.mean()) / (2 * n))

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -105,7 +105,7 @@ class Solver(ABC):
     _name: ClassVar[str]
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
+        for name, value in vars(self).copy().items():
             if value is None and name not in ("seed", "order", "batch"):
                 continue
             if name in ("n", "cells", "batch", "order", "seed"):

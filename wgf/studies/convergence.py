@@ -12,6 +12,7 @@ from wgf._base.checks import Array
 from wgf._base.errors import AccuracyWarning, warn
 from wgf.geometry.measures import Cells, Measure
 from wgf.geometry.transport import w2
+from wgf.plots.canvas import text
 from wgf.plots.rates import rate
 from wgf.problems.problem import Problem, as_problem
 from wgf.runs.driver import solve
@@ -52,11 +53,12 @@ class Convergence:
 
     def plot(self, ax: "Axes | None" = None, label: str | None = None) -> "Axes":
         """Draw the errors and the fit."""
-        fit = f"order {self.order:.2f} ± {self.order_error:.2f}"
+        fit = f"order {self.order:.2f}" + f" ± {self.order_error:.2f}" * (self.order_error >= 0.005)
         ax = rate(
             self.values, self.errors, self.error_bars, f"{label}: {fit}" if label else fit, ax
         )
-        ax.set(xlabel=self.vary, ylabel=f"error in {self.metric}")
+        metric = {"w2": "W₂", "l1": "L¹"}.get(self.metric, self.metric)
+        ax.set(xlabel=self.vary, ylabel=text(f"error in {metric}\nagainst {self.reference}"))
         return ax
 
     def __repr__(self) -> str:
@@ -147,7 +149,9 @@ def convergence(
         if offset:
             changes["seed"] = solver.seed + offset  # type: ignore[attr-defined]
         with warnings.catch_warnings():  # Coarse runs are meant to be inaccurate.
-            warnings.filterwarnings("ignore", "This .* fails the energy balance", AccuracyWarning)
+            warnings.filterwarnings(
+                "ignore", ".*(fails the energy balance|narrower than the grid)", AccuracyWarning
+            )
             return solve(problem, replace(solver, **changes), frames)
 
     runs = [[run(value)] for value in settings]

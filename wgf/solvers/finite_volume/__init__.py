@@ -107,7 +107,7 @@ class _Grid(Stepper):
         risk, energy, rate = kernels.measure(self.grid, masses, 0, self.work)
         if not np.isfinite(energy + rate):
             raise self.failure("V or U is not finite on the grid", "Check them on the interval.")
-        held = np.flatnonzero(masses > 1e-24)
+        held = np.flatnonzero(masses > kernels.EMPTY)
         self.clock[[kernels.LOW, kernels.HIGH]] = held[0], held[-1] + 1
         self.clock[[kernels.RISK, kernels.ENERGY, kernels.RATE]] = risk, energy, rate
         self.clock[kernels.SIZE] = chosen["step"] / 16 if chosen["step"] else 1e-3 * end

@@ -17,7 +17,7 @@ from wgf._base.jit import kernel, ordered_kernel
 TIME, SIZE, KNOWN, STEPS, LOW, HIGH, ENERGY, RISK, RATE, SPEED, SLOPE = range(11)
 ORDER = 3
 #: Cells beyond the last with this much mass sit a step out, and keep what they have.
-_EMPTY = 1e-24
+EMPTY = 1e-20
 
 
 class Grid(NamedTuple):
@@ -165,14 +165,15 @@ def _solve(forward: Array, back: Array, dt: float, m: Array, work: Array) -> Non
     to_last, from_last = dt * back[last], dt * forward[last]  # The face that closes a circle.
     for i in range(last):
         ahead, behind = dt * forward[i], dt * back[i]
-        pivots[i] = inverse = 1 / (total + (ahead + to_last))
+        pivot = total + (ahead + to_last)
+        pivots[i] = inverse = 1 / pivot
         m[i + 1] += ahead * inverse * m[i]
         corner[i] = from_last
         if to_last > 0 or from_last > 0:
             m[last] += to_last * inverse * m[i]
             total_last += from_last * inverse * total
             to_last, from_last = to_last * inverse * behind, from_last * inverse * ahead
-        total = 1 + behind * total * inverse
+        total = 1 + behind * total / pivot  # Its own division, so that the next row waits less.
     m[last] /= total + (total_last - 1)
     for i in range(last - 1, -1, -1):
         m[i] = (m[i] + corner[i] * m[last]) * pivots[i] + dt * back[i] * pivots[i] * m[i + 1]
@@ -351,7 +352,7 @@ def advance(
             return False
         error = _step(grid, m, low, history, sizes, dt, known, work) / rtol
         new, transfer = work[3, :n], work[4, :n]
-        if (low > 0 and new[0] > 1e6 * _EMPTY) or (high < cells and new[n - 1] > 1e6 * _EMPTY):
+        if (low > 0 and new[0] > 1e4 * EMPTY) or (high < cells and new[n - 1] > 1e4 * EMPTY):
             margin *= 4
             continue
         margin = 16
@@ -379,9 +380,9 @@ def advance(
                 older[j] = newer[j]
         for i in range(n):
             m[i] = new[i]
-        while masses[low] < _EMPTY:
+        while masses[low] < EMPTY:
             low += 1
-        while masses[high - 1] < _EMPTY:
+        while masses[high - 1] < EMPTY:
             high -= 1
         clock[LOW], clock[HIGH], clock[STEPS] = low, high, clock[STEPS] + 1
         clock[TIME] = target if pieces == 1 else clock[TIME] + dt

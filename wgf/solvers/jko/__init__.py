@@ -1,6 +1,7 @@
 """Minimising movements, after Jordan, Kinderlehrer and Otto."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from wgf._base.errors import Unsuitable
 from wgf.geometry.laws import Line
@@ -31,7 +32,7 @@ class JKO(Solver):
         For a start that is drawn at random. The same seed gives `Particles` the same atoms.
     rtol
         The relative error allowed in a step: by default 1e-6 at order 1, 2e-7 at order 2, and
-        4e-6 if the force jumps.
+        4e-6 if the force jumps. With a fixed step it is that of the minimiser, by default 1e-8.
     de_giorgi
         Check De Giorgi's exact identity at each step, at the cost of 12 more minimisations.
         ``run.diagnostics["de_giorgi"]`` is then its relative defect up to each frame.
@@ -80,11 +81,15 @@ class JKO(Solver):
                 problem, self.n, problem._width, self.seed, False
             )
             body = AtomBody(problem, points, weights)
-        chosen = {"n": len(body.masses), "step": self.step, "order": self.order, "seed": self.seed}
-        chosen |= {
-            "rtol": self.rtol or ((1e-6, 2e-7)[self.order - 1] if problem._drive.smooth else 4e-6),
-            "de_giorgi": bool(self.de_giorgi),
+        chosen: dict[str, Any] = {
+            "n": len(body.masses),
+            "step": self.step,
+            "order": self.order,
+            "seed": self.seed,
         }
+        adaptive = (1e-6, 2e-7)[self.order - 1] if problem._drive.smooth else 4e-6
+        chosen["rtol"] = self.rtol or (1e-8 if self.step else adaptive)
+        chosen["de_giorgi"] = bool(self.de_giorgi)
         stepper = Movement(problem, end, chosen, body)
         stepper.sampled, stepper.moving = sampled, "edges" if isinstance(start, Line) else "points"
         return stepper

@@ -18,7 +18,7 @@ Links = tuple[Array | None, Array, Array]
 class AtomBody(Body):
     """Atoms keep their weights. The gradient is weighted, and includes the metric's inverse."""
 
-    heights = 0.0  # The size of Psi at the start, once it is needed.
+    heights = 0.0  # The size of Psi at the start.
 
     def measure(self, x: Array) -> Measure:
         return trusted_atoms(self.space._wrap(x).copy(), self.masses, self.space)
@@ -29,6 +29,8 @@ class AtomBody(Body):
 
     def evaluate(self, x: Array) -> Point:
         field = self.problem._drive.field(x, self.masses, values=True)
+        if x is self.origin:
+            self.heights = float(np.abs(field.values).max())
         gradient = self.space._tangent(x, field.gradient) * self._weights(x)
         return Point(x, field.energy, field.energy, gradient, field.values)
 
@@ -89,7 +91,6 @@ class AtomBody(Body):
         gains = own + dual - row_dots(y, y) - np.concatenate(least)
         slack = 1e-8 * dot(self.masses, own) + 1e-14 * np.abs(rivals[:, -1]).max()
         # A better plan is of no use if the energy that it saves is round-off.
-        self.heights = self.heights or float(np.abs(self.evaluate(self.origin).notes).max())
         slack += (
             2
             * tau

@@ -44,12 +44,12 @@ class Movement(Stepper):
         self.totals, self.gains, self.defect = np.zeros(2), np.zeros(2), 0.0
         # POT measures steps in batches: positions and sizes wait here until the next frame.
         self.waiting: list[tuple[Array, float]] = []
-        self.measured = body.origin
+        self.measured, self.point = body.origin, point
         self.batch = int(np.clip(2**16 // body.origin.size, 1, 64))
 
     def restore(self, state: Array) -> None:
         super().restore(state)
-        self.measured = self.past[0]
+        self.measured, self.point = self.past[0], self.body.evaluate(self.past[0])
 
     def _forecast(self, h: float, degree: int) -> Array:
         """The step that the polynomial through the last `degree` + 1 positions would take."""
@@ -69,9 +69,10 @@ class Movement(Stepper):
             ratio = h / self.sizes[0]
             tau = h * (1 + ratio) / (1 + 2 * ratio)
             anchor = body.extrapolate(x, self._forecast(h, 1) * ratio / (1 + 2 * ratio))
-        strict = self.chosen["step"] or self.chosen["de_giorgi"]
+        tolerance = 1e-8 if self.chosen["de_giorgi"] else self.chosen["rtol"]
+        tolerance *= 1 if self.chosen["step"] or self.chosen["de_giorgi"] else 10
         with np.errstate(all="ignore"):
-            return body.proximal(anchor, tau, guess, 1e-8 if strict else self.chosen["rtol"] * 10)
+            return body.proximal(anchor, tau, guess, tolerance)
 
     def _step(self, h: float) -> tuple[Point, bool, int]:
         """The new point, whether labels were kept, and the order used."""
@@ -128,7 +129,7 @@ class Movement(Stepper):
         self.waiting.append((point.x, h))
         if len(self.waiting) >= self.batch or not labelled:
             self._measure(labelled)
-        self.past = np.array([point.x, self.past[0], self.past[1]])
+        self.point, self.past = point, np.array([point.x, self.past[0], self.past[1]])
         self.sizes, self.known = (
             np.array([h, self.sizes[0]]),
             min(self.known + 1, 2) if labelled else 0,
@@ -164,7 +165,7 @@ class Movement(Stepper):
 
     def frame(self, time: float) -> Frame:
         self._measure()
-        body, x = self.body, self.past[0]
+        body, point = self.body, self.point
         back = (self.time - time) / self.sizes[0]
         if back > 1e-9 and not self.known:  # The step re-coupled the atoms, so this does too.
             raise self.failure(
@@ -172,8 +173,8 @@ class Movement(Stepper):
                 "Put the frames on multiples of the step, or use a smaller step.",
             )
         if back > 1e-9:
-            x = body.move(x, back * body.between(x, self.past[1]))
-        point, measure, constant = body.evaluate(x), body.measure(x), self.problem._drive.constant
+            point = body.evaluate(body.move(point.x, back * body.between(point.x, self.past[1])))
+        measure, constant = body.measure(point.x), self.problem._drive.constant
         risk = point.risk + constant - self.problem._penalty(*measure._nodes())
         speed, slope = self.totals - back * self.gains
         frame = Frame(measure, risk, point.energy + constant, speed, slope)

@@ -156,6 +156,8 @@ class RungeKutta(Stepper):
         return transport.optimal_plan(cost, weights, weights).cost / direct
 
     def inspect(self, frame: Frame) -> str | None:
+        if self.steps > 5000 and self.problem._drive.smooth and not self.chosen["step"]:
+            return "explicit steps are slow, as the flow is stiff. JKO(order=2) takes long ones."
         if frame.diagnostics["coupling"] > 0.9:
             return None
         return (

@@ -16,6 +16,7 @@ from wgf.solvers.protocol import Frame, Solver, Stepper, first_atoms, require_ro
 from wgf.solvers.sgd import kernels
 
 _DIVERGED = 1e7
+_PLACES = np.linspace(-2, 2, 41)
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class SGD(Solver):
     n
         The number of neurons, by default 1,000.
     step
-        The time step. By default 0.01 * batch / d, and 0.01 at most.
+        The time step. By default 0.01 * batch / d, divided by the square of the activation's
+        steepest slope on [-2, 2] if that is above 1, and 0.01 at most.
     batch
         The number of examples that each step averages.
     seed
@@ -54,7 +56,8 @@ class SGD(Solver):
             )
         points, weights, _ = first_atoms(problem, self.n, problem._width, self.seed, random=True)
         require_room(self.batch, 2 * len(points) + problem.data.dim, "examples in a batch")
-        step = self.step or 0.01 * min(1.0, self.batch / problem.data.dim)
+        steepest = max(1.0, float(np.abs(problem._activation.derivative(_PLACES)).max()))
+        step = self.step or 0.01 * min(1.0, self.batch / (problem.data.dim * steepest**2))
         chosen = {"n": len(points), "step": step, "batch": self.batch, "seed": self.seed}
         return _Descent(problem, end, chosen, points, weights)
 
@@ -97,9 +100,8 @@ class _Descent(Stepper):
         if self.cached is None or self.cached[0] != block:
             rng = stream(self.chosen["seed"], 0, block)
             X, y = self.model.data._draw(self.length * batch, rng)
-            if batch > 1:
-                X = np.pad(X, ((0, 0), (0, self.extra[1])))
-                X, y = X.reshape(self.length, batch, -1), y.reshape(self.length, batch)
+            X = np.pad(X, ((0, 0), (0, self.extra[1]))) if self.extra[1] else X
+            X, y = X.reshape(self.length, batch, -1), y.reshape(self.length, batch)
             self.cached = block, X, y
         return self.cached[1][offset : offset + count], self.cached[2][offset : offset + count]
 
@@ -109,7 +111,7 @@ class _Descent(Stepper):
         """New weights, and the number of steps that led to them."""
         model, (X, y), reach = self.model, self._examples(first, count), self.reach
         rate = float(self.space._mobility[0]) if model._trained else 0.0
-        loop, done = kernels.batch_steps if X.ndim == 3 else kernels.single_steps, 0
+        done = 0
         while done < len(y):
             try:
                 table = model._activation.table(reach)
@@ -118,16 +120,15 @@ class _Descent(Stepper):
             rule = kernels.Rule(
                 step, rate, model._ridge, model._sphere, table.hinges, *table.packed
             )
-            new = a.copy(), w.copy()
-            done = loop(rule, *new, self.padded_weights, X, y)
+            *new, done = kernels.steps(rule, a, w, self.padded_weights, X, y)
             if not max(np.abs(new[0]).max(), np.abs(new[1]).max(), reach) < _DIVERGED:
                 raise self._diverged(first + done)
             self.needed, reach = reach, 4 * reach
         if model.temperature:
             x = self._join(*new)
             noise = stream(self.chosen["seed"], 1, first).standard_normal(x.shape)
-            new = self._split(self.space._diffuse(x, 2 * model.temperature * step, noise))
-        return *new, done
+            new[:] = self._split(self.space._diffuse(x, 2 * model.temperature * step, noise))
+        return new[0], new[1], done
 
     def _diverged(self, steps: int) -> Exception:
         self.time = steps * self.chosen["step"]

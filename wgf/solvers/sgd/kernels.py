@@ -10,7 +10,7 @@ from wgf._base.products import multiply
 from wgf.special.piecewise import TERMS
 
 #: Single examples go in groups of this many.
-GROUP = 8
+GROUP = 12
 
 
 class Rule(NamedTuple):
@@ -58,14 +58,15 @@ def _activate(rule: Rule, z: Array, value: Array, slope: Array) -> bool:
 
 
 @kernel
-def single_steps(rule: Rule, a: Array, w: Array, weights: Array, X: Array, y: Array) -> int:
-    """One example a step. Returns the number of steps done. m is a multiple of the vector width.
+def _single_steps(rule: Rule, a: Array, w: Array, weights: Array, X: Array, y: Array) -> int:
+    """One example a step. m and d are multiples of the vector width.
 
     Each step is exact, but w is written only once in a group: until then a neuron is
     scale * (w + the sum of pushes[k] * x[k]), which turns the work into two matrix products.
     """
     m, step, shrinks = len(a), rule.step, rule.sphere or rule.ridge > 0
-    z, pushes, scale = np.empty((GROUP, m)), np.empty((GROUP, m)), np.ones(m)
+    z, pushes = np.empty((GROUP, m)), np.zeros((GROUP, m))
+    scale, overlaps = np.ones(m), np.empty(GROUP)
     value, slope, inputs = np.empty(m), np.empty(m), np.zeros((GROUP, len(w)))
     for start in range(0, len(y), GROUP):
         count = min(GROUP, len(y) - start)
@@ -75,12 +76,17 @@ def single_steps(rule: Rule, a: Array, w: Array, weights: Array, X: Array, y: Ar
         multiply(inputs[:, :], w[:, :], z[:, :], False)
         for n in range(count):
             now, push, square = z[n], pushes[n], 0.0
+            overlaps[:] = 0.0
             for k in range(n + 1):
-                square, earlier = 0.0, pushes[k]
+                square = 0.0
                 for j in range(len(w)):
                     square += inputs[n, j] * inputs[k, j]
-                for i in range(m if k < n else 0):
-                    now[i] += square * earlier[i]
+                overlaps[k] = square if k < n else 0.0
+            for k in range(0, n, 4):
+                c0, c1, c2, c3 = overlaps[k], overlaps[k + 1], overlaps[k + 2], overlaps[k + 3]
+                p0, p1, p2, p3 = pushes[k], pushes[k + 1], pushes[k + 2], pushes[k + 3]
+                for i in range(m):
+                    now[i] += c0 * p0[i] + c1 * p1[i] + c2 * p2[i] + c3 * p3[i]
             for i in range(m if shrinks else 0):
                 now[i] *= scale[i]
             if not _activate(rule, now, value, slope):
@@ -111,7 +117,7 @@ def single_steps(rule: Rule, a: Array, w: Array, weights: Array, X: Array, y: Ar
 
 
 @kernel
-def batch_steps(rule: Rule, a: Array, w: Array, weights: Array, X: Array, y: Array) -> int:
+def _batch_steps(rule: Rule, a: Array, w: Array, weights: Array, X: Array, y: Array) -> int:
     """A batch a step, by matrix products. `X` has shape (steps, batch, d)."""
     m, batch = len(a), X.shape[1]
     z, move = np.empty((batch, m)), np.empty(w.shape)
@@ -145,3 +151,17 @@ def batch_steps(rule: Rule, a: Array, w: Array, weights: Array, X: Array, y: Arr
                 for i in range(m):
                     w[k, i] *= outer[i]
     return len(X)
+
+
+@kernel
+def steps(
+    rule: Rule, a: Array, w: Array, weights: Array, X: Array, y: Array
+) -> tuple[Array, Array, int]:
+    """New weights, and how many steps were done before the activation's table ran out.
+
+    `X` has shape (steps, batch, d), and `y` has shape (steps, batch).
+    """
+    a, w = a.copy(), w.copy()  # Unlike NumPy's, numba's arrays are aligned for vectors.
+    if X.shape[1] == 1:
+        return a, w, _single_steps(rule, a, w, weights, X[:, 0], y[:, 0])
+    return a, w, _batch_steps(rule, a, w, weights, X, y)
