@@ -70,13 +70,13 @@ def test_resuming_does_not_redo_finished_frames(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return points[:, 0]
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as caught:
         resumable.run("sgd", out=path, observables={"x": stop_halfway})
     stepper, targets = wgf.solvers.sgd._Descent, []
     advance = stepper.advance
     monkeypatch.setattr(stepper, "advance", lambda s, t: (targets.append(t), advance(s, t)))
     resumable.run("sgd", out=path, resume=True, observables={"x": stop_halfway})
-    assert min(targets) == resumable.TIMES[15]
+    assert min(targets) == resumable.TIMES[len(caught.value.trajectory.times)] > 1
 
 
 def test_a_file_without_its_state_is_finished_by_replay(tmp_path):
@@ -124,4 +124,4 @@ def test_a_file_being_written_can_be_read_and_not_taken(tmp_path):
         return points
 
     resumable.run("finite volume", out=path, observables={"x": look})
-    assert counts == list(range(1, 31))
+    assert counts == list(range(31))

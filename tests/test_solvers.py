@@ -45,7 +45,7 @@ def test_every_solver_matches_the_single_index_reference(row):
 
 
 @each(EVERY_SOLVER)
-@pytest.mark.parametrize("row, tolerance", zip(REFERENCE["isotropic_gaussians"], (5e-3, 1e-3)))
+@pytest.mark.parametrize("row, tolerance", [*zip(REFERENCE["isotropic_gaussians"], (5e-3, 1e-3))])
 def test_two_gaussians_match_the_reference(solver, row, tolerance):
     run = solve(problems.isotropic_gaussians(**row["problem"]).reduced(), solver, row["times"])
     assert run.risk == pytest.approx(row["risk"], abs=tolerance)
@@ -212,10 +212,10 @@ def test_porous_medium_follows_barenblatt(solver):
     assert np.abs(cells.masses - exact).sum() + 1 - exact.sum() < 1e-3
 
 
-@each([FiniteVolume(), JKO(order=2)])
+@each([FiniteVolume(900), JKO(order=2)])
 def test_a_kinked_attraction_settles_at_the_logistic_law(solver):
     U = lambda x, y: abs(x - y)
-    problem = wgf.Problem(None, U, space=wgf.Interval(-6, 6), initial=st.norm(), temperature=0.5)
+    problem = wgf.Problem(None, U, space=wgf.Interval(-9, 9), initial=st.norm(), temperature=0.5)
     run = solve(problem, solver, [30])
     assert run.observables["variance"] == pytest.approx([np.pi**2 / 12], abs=2e-4)
 

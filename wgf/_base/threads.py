@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,9 +16,6 @@ import numba
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-
-_guard = threading.Lock()
-_limits: list[Any] = []
 
 
 @cache
@@ -28,7 +25,7 @@ def _pool(process: int, workers: int) -> ThreadPoolExecutor:
 
 @cache
 def _blas() -> Any:
-    import scipy.linalg  # noqa: F401  (numba's matrix products use SciPy's BLAS)
+    import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which numba uses)
     import threadpoolctl
 
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
@@ -39,17 +36,41 @@ def thread_count() -> int:
     return int(numba.get_num_threads())
 
 
+class _Hold:
+    """One limit on BLAS, shared by all who ask for it.
+
+    threadpoolctl lets only the thread that set a limit lift it, so a thread of its own does both.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.holders = threading.Lock(), 0
+        self.owner, self.limit = ThreadPoolExecutor(1, thread_name_prefix="wgf"), ExitStack()
+
+    def change(self, by: int) -> None:
+        with self.lock:
+            self.holders += by
+            if self.holders == 0:
+                self.owner.submit(self.limit.close).result()
+            elif self.holders == by:
+                self.owner.submit(
+                    lambda: self.limit.enter_context(_blas().limit(limits=1))
+                ).result()
+
+
+@cache
+def _hold(process: int) -> _Hold:
+    return _Hold()
+
+
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread, so that it neither fights ours nor reorders a sum."""
-    with _guard:
-        _limits.append(None if _limits else _blas().limit(limits=1))
+    hold = _hold(os.getpid())
     try:
+        hold.change(1)
         yield
     finally:
-        with _guard:
-            if (outermost := _limits.pop()) is not None:
-                outermost.restore_original_limits()
+        hold.change(-1)
 
 
 def run_tasks(
