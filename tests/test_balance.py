@@ -106,6 +106,7 @@ def test_what_cannot_be_measured_is_never_a_pass():
     report = wgf.compare(problem, [Particles(30), wgf.SGD(30)], [0, 0.5])
     assert {run.balance.status for run in report.runs.values()} == {"unmeasured"}
     assert not report.ok
+    assert solve(problems.gaussian(), FiniteVolume(), [0]).balance.status == "unmeasured"
 
 
 @coarse
@@ -120,3 +121,16 @@ def test_the_residual_is_the_stated_formula():
     balance = solve(problems.gaussian(), FiniteVolume(), [1]).balance
     terms = {"drop": np.array([2.0]), "speed": np.array([2.5]), "slope": np.array([1.0])}
     assert dataclasses.replace(balance, **terms).residual == pytest.approx(0.4)
+
+
+def test_estimates_follow_a_law_with_a_sharp_peak_and_a_broad_one():
+    problem = problems.single_index(30, "he3", "he3", temperature=1e-3).reduced()
+    balance = solve(problem, Particles(10_000), [3]).balance
+    assert balance.ok and balance.residual < 0.05
+
+
+@coarse
+@pytest.mark.parametrize("solver", [FiniteVolume(1), FiniteVolume(2), JKO(2)])
+def test_a_handful_of_cells_never_passes_in_silence(solver):
+    with pytest.warns(wgf.AccuracyWarning, match="cells"):
+        solve(problems.single_index(10, "he2", "he2", temperature=0.01).reduced(), solver, [1])

@@ -49,7 +49,7 @@ def test_a_failed_check_exits_with_one(monkeypatch, capsys):
         ("compare --temperature -1", "-1"),
         ("compare --dim 1", "at least 3"),
         ("compare --dim ten", "'ten'"),
-        ("compare --time nan", "NaN"),
+        ("compare --time nan", "it is nan"),
         ("compare --output taken.h5", "--overwrite"),
         ("show taken.h5", "not a wgf file"),
         ("plot missing.h5", "missing.h5"),

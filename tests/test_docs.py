@@ -28,7 +28,9 @@ def test_links_lead_to_files(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("module", [wgf, wgf.problems, wgf.data, wgf.plots, wgf.lazy, wgf.estimators])
+@pytest.mark.parametrize(
+    "module", [wgf, wgf.problems, wgf.data, wgf.plots, wgf.lazy, wgf.estimators]
+)
 def test_the_reference_has_every_public_name(module):
     text = (ROOT / "docs/reference.md").read_text() + (ROOT / "docs/lazy.md").read_text()
     names = [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]

@@ -222,3 +222,16 @@ def test_names_and_numbers_may_come_in_any_form():
     w = unit_rows(9, 5)
     assert messy.risk(Atoms(w.tolist())) == clean.risk(Atoms(w))
     assert messy.risk(Atoms(w.astype(np.float32))) == pytest.approx(clean.risk(Atoms(w)), abs=1e-7)
+
+
+@pytest.mark.parametrize("dim", [3, 20, 10**4])
+def test_the_grids_factors_of_a_kinked_interaction_are_its_cell_means(dim):
+    reduced, edges = (
+        problems.single_index(dim, "relu", "relu").reduced(),
+        np.linspace(0, np.pi, 701),
+    )
+    left, right = reduced._potential.factors(edges)
+    nodes = edges[:-1] + np.pi / 700 * (0.5 + np.array([[-1], [1]]) / 12**0.5)
+    means = sum(reduced.U(x[::23], y) for x in nodes for y in nodes) / 4
+    assert np.abs(left[:, ::23].T @ right - means).max() < 2e-8
+    assert len(left) < 400

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import subprocess
@@ -125,3 +126,18 @@ def test_a_file_being_written_can_be_read_and_not_taken(tmp_path):
 
     resumable.run("finite volume", out=path, observables={"x": look})
     assert counts == list(range(31))
+
+
+def test_ctrl_c_stops_a_run_even_if_it_was_swallowed():
+    def swallow(points):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return points
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught:
+            resumable.run("jko", observables={"x": swallow})
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert caught.value.trajectory.times.tolist() == [0]

@@ -45,7 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--temperature", type=float, default=0.0, help="weight of the entropy (default: 0)"
     )
-    run.add_argument("--time", type=float, default=10.0, help="end time (default: 10)")
+    run.add_argument(
+        "--time", "--end-time", type=float, default=10.0, help="end time (default: 10)"
+    )
     run.add_argument(
         "-o",
         "--output",

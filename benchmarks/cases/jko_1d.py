@@ -37,9 +37,10 @@ def w2_error(cells: tuple[Array, Array]) -> float:
 def tune(side: str) -> partial[Job]:
     steps, good = search.counts(20, 300), lambda cells: w2_error(cells) <= ERROR
     if side == "wgf":
+        sizes = [quadratic.END / count for count in steps]
         ladders: list[search.Ladder] = [
             (partial(ours, order=2), "rtol", search.tolerances(3, 7)),
-            (partial(ours, order=2), "step", [quadratic.END / count for count in steps]),
+            *((partial(ours, order=2, rtol=rtol), "step", sizes) for rtol in (1e-3, 1e-5)),
             (partial(ours, order=1), "rtol", search.tolerances(6, 7, 1)),
         ]
         return search.cheapest(ladders, good)

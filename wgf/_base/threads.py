@@ -13,9 +13,13 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
+
+from wgf._base.checks import Array
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_BLOCK = 25_000
 
 
 @cache
@@ -107,3 +111,10 @@ def run_tasks(
 def spans(count: int, size: int) -> list[slice]:
     """Cut ``range(count)`` into slices of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def by_blocks(function: Callable[[int, Array], Array], x: Array) -> Array:
+    """``function(number, rows)`` over blocks of rows of x, on threads, joined again."""
+    blocks = list(enumerate(spans(len(x), max(1, _BLOCK // x[0].size))))
+    parts = run_tasks(lambda block: function(block[0], x[block[1]]), blocks)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

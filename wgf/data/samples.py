@@ -39,5 +39,5 @@ class Samples(Source):
         return self.X[rows], self.y[rows]
 
     def _settings(self) -> dict[str, Any]:
-        shape = {"n": len(self.X), "dim": self.dim}
+        shape = {"samples": len(self.X), "dim": self.dim}
         return {"name": "Samples", **shape, "digest": digest(self.X, self.y)}

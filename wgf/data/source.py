@@ -33,6 +33,8 @@ def as_inputs(X: Any, dim: int | None = None, columns: list[Any] | None = None) 
         raise ValueError(
             f"X must have shape (n, {dim or 'd'}), with one input per row, "
             f"but it has shape {inputs.shape}."
+            + " For a single feature, use X.reshape(-1, 1) or df[[name]]."
+            * (inputs.ndim == 1)
         )
     return inputs
 

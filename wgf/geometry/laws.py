@@ -8,6 +8,7 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from wgf._base.checks import Array
+from wgf._base.threads import by_blocks
 from wgf.geometry.measures import Atoms
 
 
@@ -118,7 +119,7 @@ def angle_law(dim: float) -> Line:
         lambda x: betainc(a, a, np.sin(x / 2) ** 2),
         0.0,
         np.pi,
-        lambda u: 2 * np.arcsin(np.sqrt(betaincinv(a, a, u))),
+        lambda u: by_blocks(lambda _, part: 2 * np.arcsin(np.sqrt(betaincinv(a, a, part))), u),
     )
 
 

@@ -162,7 +162,7 @@ def coordinates(measure: Any, name: str = "measure") -> int:
     if not isinstance(measure, Measure):
         raise TypeError(
             f"{name} must be wgf.Atoms or wgf.Cells, but it is a {type(measure).__name__}. "
-            "Wrap an array of points as wgf.Atoms(points)."
+            "Wrap an array of points as wgf.Atoms(points), or take run.measures[-1]."
         )
     return measure.points[0].size if isinstance(measure, Atoms) else 1
 
@@ -173,7 +173,7 @@ def on_space(measure: Any, space: Space, name: str = "measure") -> Measure:
     if measure.space == space:
         return measure
     if isinstance(measure, Atoms):
-        return trusted_atoms(space._points(measure.points), measure.weights, space)
+        return trusted_atoms(space._shaped(measure.points, "points"), measure.weights, space)
     if space._size != 1:
         raise ValueError(f"{name} is one-dimensional, but the space is {space}.")
     return Cells(measure.edges, measure.masses, space)

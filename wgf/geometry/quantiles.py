@@ -81,5 +81,7 @@ def couple(a: Measure, b: Measure, circular: bool) -> Array:
 
     # On the circle the cost is convex in the offset between levels, with kinks for atoms.
     cost = lambda shifted: squared_length(_merge(first, second, shifted - 8))
-    best = minimize_scalar(cost, bracket=(4, 8, 12), method="golden", options={"xtol": 1e-15})
+    # With many pieces the kinks are slight, and parabolas find the least cost sooner.
+    method, xtol = ("golden", 1e-15) if len(pieces) < 10_000 else ("brent", 1e-10)
+    best = minimize_scalar(cost, bracket=(4, 8, 12), method=method, options={"xtol": xtol})
     return _merge(first, second, best.x - 8) if best.fun < squared_length(pieces) else pieces

@@ -54,7 +54,9 @@ class Space:
 
     def _points(self, points: ArrayLike, name: str = "points") -> Array:
         """Check users' points. A single point counts as one row."""
-        x = checks.array(points, name)
+        return self._shaped(checks.array(points, name), name)
+
+    def _shaped(self, x: Array, name: str) -> Array:
         if self._size == 1 and (x.ndim < 2 or x.shape[1:] == (1,)):
             x = x.reshape(-1)
         elif x.shape == (self._size,):

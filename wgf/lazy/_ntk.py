@@ -1,6 +1,7 @@
 """The neural tangent kernel of a two-layer network."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,6 @@ class NTK(Kernel):
         self.dim = checks.integer(dim, "dim")
         self.width = None if width is None else checks.integer(width, "width")
         self.seed = checks.integer(seed, "seed", least=0)
-        self._slopes: dict[int, Slopes] = {}
         self.weights: Array | None = None
         if self.width is not None:
             checks.require_memory(
@@ -77,6 +77,11 @@ class NTK(Kernel):
         left = Polar(X)
         right = left if Z is X else Polar(Z)
         return InfiniteTiles(self._reaching(max(left.norms.max(), right.norms.max())), left, right)
+
+    @cached_property
+    def _slopes(self) -> dict[int, Slopes]:
+        """Tables by the power of two that they reach to, filled on use."""
+        return {}
 
     def _reaching(self, radius: float) -> Slopes:
         power = max(5, math.ceil(math.log2(PANEL * radius * extent(self.dim))))

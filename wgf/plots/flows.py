@@ -55,8 +55,6 @@ def risk(runs: Any, ax: "Axes | None" = None) -> "Axes":
 
 def _levels(measure: Measure, x: Array) -> Array:
     """The mass up to each x. Atoms of unequal weight are quadrature nodes, and are smoothed."""
-    if coordinates(measure) != 1:
-        raise ValueError("This plot needs measures on a line. Use problem.project(measure).")
     circular = isinstance(measure.space, Circle)
     mass, low, high = ramps(measure, circular)
     if isinstance(measure, Cells):
@@ -69,11 +67,13 @@ def _levels(measure: Measure, x: Array) -> Array:
 
 def _window(measures: Sequence[Measure]) -> tuple[float, float]:
     """The range that holds all but a trace of the mass."""
+    for measure in measures:
+        if coordinates(measure) != 1:
+            raise ValueError("This plot needs measures on a line. Use problem.project(measure).")
     if isinstance(measures[0].space, Circle):
         return 0.0, TURN
     ends, walls = [], (-np.inf, np.inf)
     for measure in measures:
-        _levels(measure, np.zeros(1))
         mass, low, high = ramps(measure)
         first, last = np.cumsum(mass).searchsorted([2e-4, 1 - 2e-4])
         ends += [low[first], high[last]]
@@ -89,10 +89,13 @@ def density(measures: Any, ax: "Axes | None" = None) -> "Axes":
     for k, (name, measure) in enumerate(measures.items()):
         shared: dict[str, Any] = {"label": None if name is None else text(name), "color": f"C{k}"}
         if isinstance(measure, Cells):
-            x, height = measure.centers, measure.density
-            if isinstance(measure.space, Circle):
-                order = np.argsort(x % TURN)
-                x, height = x[order] % TURN, height[order]
+            x, height = np.repeat(measure.edges, 2)[1:-1], np.repeat(measure.density, 2)
+            if isinstance(measure.space, Circle):  # A copy a turn away fills what the window cuts.
+                x = x - TURN * np.ceil(x[0] / TURN)
+                x, height = np.append(x, x + TURN), np.tile(height, 2)
+            if len(measure.masses) > 100:  # Steps this fine would only blur a broken line.
+                fine = np.repeat(np.diff(x)[::2] < (high - low) / 60, 2)
+                x = np.where(fine, np.repeat((x[::2] + x[1::2]) / 2, 2), x)
             ax.plot(x, height, **shared, **(_style(k, len(measures)) if k else {}))
         else:
             edges = np.linspace(low, high, int(np.clip(len(measure.weights) ** 0.5, 40, 80)) + 1)

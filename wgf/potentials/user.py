@@ -24,11 +24,25 @@ def user_potential(
         if function is None and gradient is not None:
             raise ValueError(f"grad_{name} is given without {name}. The energy needs {name} too.")
     terms: list[Potential] = []
+    for name, function, count in (("V", V, 1), ("U", U, 2)):
+        if function is not None:
+            _require_callable(name, function, probes[:count], space)
     if V is not None:
         terms.append(_one_body(V, grad_V, space, probes))
     if U is not None:
         terms.append(_two_body(U, grad_U, space, probes))
     return Sum(terms or [Decay(0.0, 0)])
+
+
+def _require_callable(name: str, function: Any, points: Array, space: Space) -> None:
+    """Say how the function is called, if the way that it is called is what it trips on."""
+    try:
+        with np.errstate(all="ignore"):
+            elementwise(function, *points[:, None]) if points.ndim == 1 else function(*points)
+    except (TypeError, IndexError) as error:
+        kind = "a number" if points.ndim == 1 else f"one vector of length {space._size}"
+        call = "V(x), where x is" if name == "V" else "U(x, y), where each of x and y is"
+        raise TypeError(f"{name} is called as {call} {kind}, and that fails: {error}") from error
 
 
 def _one_body(V: Any, gradient: Any, space: Space, probes: Array) -> Potential:

@@ -6,6 +6,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.errors import warn
+from wgf._base.threads import spans
 from wgf.geometry.measures import cell_nodes
 from wgf.potentials.base import NO_VALUES, Factors, Field, OneBody, Potential, Sum
 from wgf.potentials.recurrence import Basis, padded
@@ -13,6 +14,7 @@ from wgf.special import gegenbauer
 from wgf.special.activations import Activation
 
 _RELU_TERMS = 8192
+_FEW_DEGREES = 200
 _POLAR = np.append(0.0, np.geomspace(1e-3, np.pi / 2, 40))
 
 
@@ -86,10 +88,34 @@ class Zonal(Potential):
         nodes, shares = cell_nodes(edges)
         # A degree is dropped once its whole tail moves no energy by 1e-9, even at a pole.
         count = max(1, int(np.sum(np.cumsum(self.c[::-1]) > 1e-9)))
-        kept = np.flatnonzero(self.c[:count] > 0)
-        means = sum(p * self.basis.matrix(x, count)[kept] for x, p in zip(nodes, shares))
-        rows = np.sqrt(self.c[kept])[:, None] * means
+        degrees = np.flatnonzero(self.c[:count] > 0)
+        roots = np.sqrt(self.c[degrees])[:, None]
+        mix = self._principal(roots, degrees) if len(degrees) > _FEW_DEGREES else None
+        rows = np.zeros((len(degrees) if mix is None else len(mix), nodes.shape[1]))
+        for part in spans(nodes.shape[1], 256):
+            x = nodes[:, part].ravel()
+            needed = min(count, self._count(np.zeros(1), x))
+            used = int(degrees.searchsorted(needed))
+            values = roots[:used] * self.basis.matrix(x, needed)[degrees[:used]]
+            means = shares @ values.reshape(used, *nodes[:, part].shape)
+            if mix is None:
+                rows[:used, part] = means
+            else:
+                rows[:, part] = mix[:, :used] @ means
         return Factors(rows, rows)
+
+    def _principal(self, roots: Array, degrees: Array) -> Array | None:
+        """A few orthonormal mixtures of the degrees that carry U, if a few will do.
+
+        In a high dimension a kink takes thousands of degrees, yet U has a low rank.
+        """
+        half = np.union1d(np.geomspace(1e-4, 0.3, 100), np.linspace(0, np.pi / 2, 150))
+        samples = roots * self.basis.matrix(np.append(half, np.pi - half), degrees[-1] + 1)[degrees]
+        sizes, vectors = np.linalg.eigh(samples.T @ samples)
+        kept = sizes > 1e-11 * sizes[-1]
+        if kept.sum() > _FEW_DEGREES:
+            return None
+        return np.linalg.qr(samples @ vectors[:, kept])[0].T
 
 
 class _ReluTeacher(OneBody):

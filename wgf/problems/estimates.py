@@ -9,6 +9,7 @@ import bisect
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.threads import by_blocks
 from wgf.geometry.measures import Measure, trusted_cells
 from wgf.geometry.spaces import TURN, Circle
 from wgf.potentials.base import Potential, dot
@@ -25,7 +26,7 @@ def _levels(count: int, size: int) -> Array:
 
 def halves(x: Array) -> Array:
     """The even and the odd entries of a sample, each sorted, as two rows."""
-    return np.sort(x[: len(x) // 2 * 2].reshape(-1, 2).T, axis=1)
+    return by_blocks(lambda _, rows: np.sort(rows.copy()), x[: len(x) // 2 * 2].reshape(-1, 2).T)
 
 
 def entropy_term(problem: Problem, x: Array) -> float:
@@ -52,17 +53,28 @@ def _turned(a: Array, b: Array) -> Array:
     return line[best : best + n]
 
 
+def _knots(sample: Array) -> Array:
+    """An odd number of knots, spaced by the cube root of the density so that gaps get some too."""
+    size = sample.shape[1]
+    ranks = np.unique(_levels(min(400, size // 8), size))
+    ranks = ranks[(ranks >= 8) & (ranks < size - 8)]
+    x = sample[:, ranks].mean(0)
+    places = np.append(0, np.cumsum(np.cbrt(np.diff(ranks) * np.diff(x) ** 2)))
+    count = 2 * int(np.clip(size**0.3 / 2, 2, 16))
+    return np.interp(np.linspace(0, places[-1], count + 1), places, x)
+
+
 def slope(problem: Problem, potential: Potential, sample: Array) -> tuple[float, float]:
-    """The slope from `halves`, and the size of its noise.
+    """The slope from `halves`, and the size of its error: noise, and what half the knots miss.
 
     The field grad(Psi + T log rho) is projected on hat functions f. Integration by parts gives
     its product with each, E[f Psi' - T f'], with no need for the density.
     """
     T, size, diffusion = problem.temperature, sample.shape[1], problem._diffusion
     force = potential.field(sample.ravel(), np.full(2 * size, 0.5 / size)).gradient
-    if diffusion.volume is not None:
-        force -= T * diffusion.volume.slope(sample.ravel())
-    knots = sample[:, _levels(int(np.clip(size**0.27, 4, 24)), size)].mean(0)
+    if (volume := diffusion.volume) is not None:
+        force -= by_blocks(lambda _, x: T * volume.slope(x), sample.ravel())
+    knots = _knots(sample)
     knots[[0, -1]] = sample[:, 0].min(), sample[:, -1].max()
     circular = isinstance(problem.space, Circle)
     walls = np.array(problem.space._ends)
@@ -79,14 +91,21 @@ def slope(problem: Problem, potential: Potential, sample: Array) -> tuple[float,
             product[k : k + 2] += f.sum() - right, right
             cross = first - second
             gram[k : k + 2, k : k + 2] += [[len(s) - first - cross, cross], [cross, second]]
-    basis = np.eye(len(knots))
-    if circular:
-        basis[0, -1] = 1.0
-    # The velocity vanishes at a wall, and the two ends of the circle are one point.
-    basis = basis[int(touching[0] and not circular) : len(knots) - int(touching[1])]
-    a, b = products @ basis.T / size
-    inverse = np.linalg.pinv(basis @ gram @ basis.T / (2 * size), hermitian=True)
-    return float(a @ inverse @ b), float((a - b) @ inverse @ (a - b) / 4)
+
+    def projected(every: int) -> tuple[float, float]:
+        basis = np.array(
+            [np.interp(knots, knots[::every], hat) for hat in np.eye(len(knots[::every]))]
+        )
+        if circular:  # The two ends are one point.
+            basis[0] += basis[-1]
+        # The velocity vanishes at a wall.
+        basis = basis[int(touching[0] and not circular) : len(basis) - int(touching[1])]
+        a, b = products @ basis.T / size
+        inverse = np.linalg.pinv(basis @ gram @ basis.T / (2 * size), hermitian=True)
+        return float(a @ inverse @ b), float((a - b) @ inverse @ (a - b) / 4)
+
+    (fine, noise), (coarse, _) = projected(1), projected(2)
+    return fine, noise + max(0.0, fine - coarse - noise) / 2
 
 
 def standard_error(temperature: float, count: int, dissipated: float, noise: float) -> float:

@@ -15,6 +15,11 @@ def _line(law: Any, space: Interval) -> Line:
     return Line(law.cdf, max(low, space.a), min(high, space.b), law.ppf)
 
 
+def _titled(problem: Problem, title: str) -> Problem:
+    problem._recipe["title"] = title
+    return problem
+
+
 def gaussian(
     stiffness: float = 1.0,
     coupling: float = 1.0,
@@ -44,7 +49,7 @@ def gaussian(
     V, U = lambda x: k * x**2 / 2, lambda x, y: c * (x - y) ** 2 / 2
     problem = Problem(V, U, space=space, initial=law(0), temperature=temperature)
     problem._exact = lambda t: _line(law(t), space)
-    return problem
+    return _titled(problem, "gaussian")
 
 
 def porous_medium(exponent: float = 2.0, start: float = 2.0, reach: float = 5.0) -> Problem:
@@ -69,7 +74,7 @@ def porous_medium(exponent: float = 2.0, start: float = 2.0, reach: float = 5.0)
 
     problem = Problem(space=space, initial=law(0), temperature=1.0, exponent=p)
     problem._exact = lambda t: _line(law(t), space)
-    return problem
+    return _titled(problem, "porous_medium")
 
 
 def double_well(temperature: float = 0.3, initial: Any = None) -> Problem:
@@ -81,7 +86,8 @@ def double_well(temperature: float = 0.3, initial: Any = None) -> Problem:
 
     V, U = lambda x: x**4 / 4 - x**2 / 2, lambda x, y: (x - y) ** 2 / 2
     initial = norm(1, 0.3) if initial is None else initial
-    return Problem(V, U, space=Interval(-4, 4), initial=initial, temperature=temperature)
+    problem = Problem(V, U, space=Interval(-4, 4), initial=initial, temperature=temperature)
+    return _titled(problem, "double_well")
 
 
 def kuramoto(coupling: float = 2.0, temperature: float = 0.5, initial: Any = None) -> Problem:
@@ -92,4 +98,5 @@ def kuramoto(coupling: float = 2.0, temperature: float = 0.5, initial: Any = Non
     K = checks.number(coupling, "coupling")
     initial = (lambda x: 1 - np.cos(x) / 2) if initial is None else initial
     U = lambda x, y: -K * np.cos(x - y)
-    return Problem(None, U, space=Circle(), initial=initial, temperature=temperature)
+    problem = Problem(None, U, space=Circle(), initial=initial, temperature=temperature)
+    return _titled(problem, "kuramoto")

@@ -20,7 +20,13 @@ def mean_of(function: Callable[[Array], Any], name: str = "") -> Observable:
 
 
 def _mean_of(function: Callable[[Array], Any], name: str, measure: Measure) -> float:
-    value = measure.expect(function)
+    try:
+        value = measure.expect(function)
+    except (TypeError, IndexError) as error:
+        raise TypeError(
+            f"The observable {name!r} is called once on a whole array of points, and that fails: "
+            f"{error}. Write it with NumPy."
+        ) from error
     if not isinstance(value, float):
         raise ValueError(
             f"The observable {name!r} must give one real number for each point, but its mean is "

@@ -62,7 +62,7 @@ class Balance:
     def residual(self) -> float:
         """max(|speed - drop|, |slope - drop|) / max(|drop|, speed, slope, floor), at the end."""
         drop, speed, slope = terms = self._final
-        if not np.isfinite(terms).all():
+        if not np.isfinite([*terms, self.floor]).all():  # With no time elapsed there is no floor.
             return np.nan
         return float(max(abs(speed - drop), abs(slope - drop)) / self._scale)
 
@@ -99,10 +99,11 @@ class Balance:
 def balance_floor(problem: Problem, last: Measure, energy: float, duration: float) -> float:
     """Round-off in the energy, plus the slope that cells give to a measure at rest."""
     floor = (
-        1e-10 * (abs(energy) + problem._drive.magnitude + problem.temperature) + 1e-16 * duration
+        1e-10 * (abs(energy) + problem._drive.magnitude + problem.temperature) + 1e-22 * duration
     )
     if isinstance(last, Cells):
-        floor += problem._diffusion.resolution(last) * duration / TOLERANCE
+        blur = problem._diffusion.resolution(last) * duration / TOLERANCE
+        floor += min(blur, 1e-2 * problem.temperature)  # A coarse grid must not excuse itself.
     return floor
 
 

@@ -1,10 +1,9 @@
 """The one driver: it steps any solver, records frames, and streams them to a file."""
 
 import math
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from wgf.runs import hdf5, storage
 from wgf.runs.balance import balance_floor
 from wgf.runs.record import COLUMNS, FIXED, Record
 from wgf.runs.resume import require_same_run
+from wgf.runs.terminal import interrupts, progress_bar
 from wgf.runs.times import as_times
 from wgf.runs.trajectory import Trajectory
 from wgf.solvers.protocol import Frame, Solver, Stepper, as_solver
@@ -78,11 +78,12 @@ def solve(
     resume = resume and path is not None and path.is_file()
     if path is not None and not resume:
         storage.require_free(path, overwrite)
-    with serial_blas(), ExitStack() as stack:
+    with serial_blas(), interrupts() as heed, ExitStack() as stack:
         run = _Run(problem, solver, frames, as_observables(observables), path)
         run.open(resume, overwrite, stack)
         try:
-            run.finish(stack.enter_context(_progress(progress, solver._name, frames[-1])))
+            show = stack.enter_context(progress_bar(progress, solver._name, frames[-1]))
+            run.finish(lambda now: (heed(), show(now)))
         except (Exception, KeyboardInterrupt) as error:
             error.trajectory = run.trajectory()  # type: ignore[union-attr]
             raise
@@ -91,24 +92,10 @@ def solve(
         warn(
             f"This {solver._name} run fails the energy balance, with a residual of "
             f"{balance.residual:.2g} against {balance.tolerance:.2g}, so it is not yet the "
-            "gradient flow. Use a smaller step or rtol, or more cells."
+            "gradient flow. Use a smaller step or rtol, or more cells or atoms."
             + ("" if run.problem._drive.smooth else _KINK_ADVICE)
         )
     return trajectory
-
-
-@contextmanager
-def _progress(wanted: bool | None, name: str, end: float) -> Iterator[Callable[[float], Any]]:
-    at_terminal = getattr(sys.stderr, "isatty", bool)() or "ipykernel" in sys.modules
-    if not (at_terminal if wanted is None else wanted):
-        yield lambda now: None
-        return
-    from tqdm import tqdm
-
-    layout = "{desc}: {percentage:3.0f}%|{bar}| t = {n:.3g} of {total:.3g} [{elapsed}<{remaining}]"
-    delay = 0 if wanted else 2
-    with tqdm(desc=name, total=end, bar_format=layout, delay=delay, leave=False, miniters=0) as bar:
-        yield lambda now: bar.update(min(now, end) - bar.n)
 
 
 class _Run:
@@ -230,7 +217,7 @@ class _Run:
         return np.array(
             [
                 *(frame.risk, frame.energy, self.first.energy - frame.energy),
-                *(frame.speed, frame.slope, floor, frame.error, noise),
+                *(frame.speed, frame.slope, floor if now else np.nan, frame.error, noise),
                 *(frame.steps or stepper.steps, time.perf_counter() - self.started),
                 *(observable(measure) for observable in self.observables.values()),
                 *frame.diagnostics.values(),

@@ -1,5 +1,7 @@
 """The times at which a run is saved."""
 
+from collections.abc import Sized
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,9 +13,9 @@ def as_times(times: ArrayLike) -> Array:
     """Check users' times. A single number means 101 even frames up to it."""
     if isinstance(times, str | bool) or times is None:
         raise TypeError(f"times must be an end time or a list of times, but it is {times!r}.")
+    if not isinstance(times, Sized) or getattr(times, "ndim", 1) == 0:
+        return np.linspace(0, checks.number(times, "The end time", above=0), 101)
     values = checks.array(times, "times")
-    if values.ndim == 0:
-        return np.linspace(0, checks.number(values, "The end time", above=0), 101)
     if values.ndim > 1 or not len(values):
         raise ValueError(f"times must be a flat list of one or more, but has shape {values.shape}.")
     if (gaps := np.diff(values)).min(initial=1) <= 0:

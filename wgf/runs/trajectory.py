@@ -135,17 +135,18 @@ def describe(problem: dict[str, Any]) -> str:
     """A problem's settings in one line."""
     flat = {k: v for k, v in problem.get("data", {}).items() if k != "name"} | problem
     name = lambda value: value["name"] if isinstance(value, dict) else value
-    shown = ["dim", "n", "link", "activation", "delta", "noise", "ridge", "temperature"]
+    shown = ["dim", "samples", "link", "activation", "delta", "noise", "ridge", "temperature"]
     values = [f"{key}={name(flat[key])}" for key in shown if flat.get(key) or key == "temperature"]
     where = f" on {problem['space']['name']}" if problem["name"] == "Problem" else ""
-    return f"{problem['name']}({', '.join(values)}){where}"
+    return f"{problem.get('title', problem['name'])}({', '.join(values)}){where}"
 
 
-def overview(runs: dict[str, Trajectory]) -> "Figure":
+def overview(runs: dict[str, Trajectory], verdict: str = "") -> "Figure":
     """The standard figure of one run or several."""
     if not all(len(run.times) for run in runs.values()):
         raise ValueError("There is nothing to plot: a run has no finished frame. Resume it first.")
     lines = {name: line for name, run in runs.items() if (line := run._on_line()) is not None}
     first = next(iter(runs.values()))
     label = first._record.header["coordinate"] or "x"
-    return flows.overview(runs, lines, label, describe(first.settings["problem"]))
+    title = describe(first.settings["problem"]) + (verdict and f": {verdict}")
+    return flows.overview(runs, lines, label, title)

@@ -1,6 +1,6 @@
 """The main job: one problem, every solver, one verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -44,7 +44,7 @@ def compare(
         If a run cannot go on. Its ``runs`` holds those that had finished.
     """
     problem, frames = as_problem(problem), as_times(times)
-    jobs, skipped = _defaults(problem)
+    jobs, skipped = _defaults(problem, frames[-1])
     if solvers is not None:
         jobs, skipped = _chosen(problem, solvers, jobs), {}
     runs: dict[str, Trajectory] = {}
@@ -66,7 +66,7 @@ def compare(
 Jobs = dict[str, tuple[Problem, Solver]]
 
 
-def _defaults(problem: Problem) -> tuple[Jobs, dict[str, str]]:
+def _defaults(problem: Problem, end: float) -> tuple[Jobs, dict[str, str]]:
     line = problem._reduction or problem
     jobs: Jobs = {
         "particles": (line, Particles()),
@@ -81,9 +81,11 @@ def _defaults(problem: Problem) -> tuple[Jobs, dict[str, str]]:
         return jobs, {
             "network": f"at d = {size:,} real neurons are costly. Pass Particles(n) to run them."
         }
-    if problem.temperature * size > 20:
+    if problem.temperature * size * end > 30:
         return jobs, {"network": "temperature times d is so large that its steps would be tiny."}
-    return jobs | {"network": (problem, Particles(neurons))}, {}
+    return jobs | {
+        "network": (problem, Particles(neurons, rtol=None if problem.temperature else 1e-6))
+    }, {}
 
 
 def _chosen(problem: Problem, solvers: Any, defaults: Jobs) -> Jobs:
@@ -93,6 +95,10 @@ def _chosen(problem: Problem, solvers: Any, defaults: Jobs) -> Jobs:
             return name, defaults[name]
         return as_solver(solver)._name, (problem, solver)
 
+    if not isinstance(solvers, Iterable | Solver):
+        raise TypeError(
+            f"solvers must be a list or a dict, but it is {solvers!r}. Did you mean times=?"
+        )
     if isinstance(solvers, Mapping):
         jobs = {str(name): job(solver)[1] for name, solver in solvers.items()}
     else:

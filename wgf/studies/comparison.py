@@ -10,6 +10,7 @@ import numpy as np
 
 from wgf.geometry import symmetry
 from wgf.geometry.measures import Measure, coordinates, spread, trusted_atoms
+from wgf.geometry.spaces import Circle
 from wgf.geometry.transport import w2
 from wgf.runs import hdf5, storage
 from wgf.runs.trajectory import Trajectory, describe, overview
@@ -111,7 +112,7 @@ class Comparison:
 
     def plot(self) -> "Figure":
         """Draw the risks, the balance with the largest residual, and the densities."""
-        return overview(self.runs)
+        return overview(self.runs, "PASSED" if self.ok else "FAILED")
 
     def _blocks(self) -> list[str | list[list[str]]]:
         """The report, as lines of text and tables."""
@@ -129,7 +130,8 @@ class Comparison:
         pairs = [["pair", "largest W2", "largest risk gap", "drop against speed, slope"]]
         pairs += [[f"{a} / {b}", *map(str, pair)] for (a, b), pair in self.pairs.items()]
         notes = [f"{name} was skipped: {reason}" for name, reason in self.skipped.items()]
-        if sampled := [name for name, run in self.runs.items() if _sampled(run)]:
+        apart = lambda run: any(not _same_neurons(run, other) for other in self.runs.values())
+        if sampled := [name for name, run in self.runs.items() if _sampled(run) and apart(run)]:
             notes.append(f"Tolerances allow for sampling noise in: {', '.join(sampled)}.")
         if any(run.balance.estimated for run in self.runs.values()):
             notes.append("A figure marked ~ is an estimate from a sample.")
@@ -222,7 +224,8 @@ def _pair(a: Trajectory, b: Trajectory) -> Pair:
     first, last = frames(0), frames(-1)
     flat = coordinates(last[0]) == 1
     some = np.unique(np.linspace(0, len(mine) - 1, _MOST_FRAMES).astype(int))
-    distance = max(w2(*frames(k)) for k in (range(len(mine)) if flat else some))
+    cheap = flat and not (chance and isinstance(last[0].space, Circle))
+    distance = max(w2(*frames(k)) for k in (range(len(mine)) if cheap else some))
     extent = max(*map(spread, first + last), w2(first[0], last[0]))
     # On a line the sampling distance itself varies a lot; in several dimensions it hardly does.
     strays = [max(_sampling_distance(frames(k)[side]) for k in some) for side in chance]

@@ -136,7 +136,7 @@ class _Grid(Stepper):
         assert isinstance(frame.measure, Cells)
         m = frame.measure.masses
         # For a Gaussian, the sum is about the square of the cell width over the deviation.
-        if len(m) < 3 or np.abs(m[2:] + m[:-2] - 2 * m[1:-1]).sum() < 0.2:
+        if len(m) >= 8 and np.abs(m[2:] + m[:-2] - 2 * m[1:-1]).sum() < 0.2:
             return None
         return (
             f"the density is narrower than the grid of {len(m):,} cells can resolve. "

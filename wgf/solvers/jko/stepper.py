@@ -163,6 +163,11 @@ class Movement(Stepper):
             total += 1.5 * weight * h * u * u * self._distance(inner.x) ** 2 / (2 * (h * u**3) ** 2)
         return abs(self.energy - point.energy - total)
 
+    def inspect(self, frame: Frame) -> str | None:
+        if self.moving == "edges" and len(self.body.masses) < 8:
+            return f"{len(self.body.masses)} cells are too few to resolve any density. Raise n."
+        return None
+
     def frame(self, time: float) -> Frame:
         self._measure()
         body, point = self.body, self.point

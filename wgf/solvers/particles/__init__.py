@@ -2,6 +2,8 @@
 
 from dataclasses import KW_ONLY, dataclass
 
+import numpy as np
+
 from wgf._base.errors import Unsuitable
 from wgf.problems.problem import Problem
 from wgf.solvers.particles.langevin import Langevin
@@ -20,7 +22,8 @@ class Particles(Solver):
     ----------
     n
         The number of atoms. By default 400 nodes on a line, 100,000 draws on a line at T > 0,
-        and 1,000 in several dimensions; fewer where U must be called for every pair.
+        and 1,000 in several dimensions; fewer where U must be called for every pair, or
+        where a large temperature times dimension takes many steps.
     step
         A fixed time step. By default the step adapts to `rtol`.
     seed
@@ -48,6 +51,8 @@ class Particles(Solver):
         default = problem._width
         if problem.space._size == 1:
             default = (1000 if potential.pairwise else 100_000) if hot else 400
+        if hot and (volume := problem._diffusion.volume):  # Steps shrink as 1 / (T d).
+            default = int(np.clip(2e6 / (problem.temperature * volume.dim * end), 10_000, default))
         points, weights, sampled = first_atoms(problem, self.n, default, self.seed, random=hot)
         rough = 1e-5 if points.ndim == 1 else 1e-4
         rtol = self.rtol or (4e-3 if hot else 1e-8 if potential.smooth else rough)

@@ -6,6 +6,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.errors import Unsuitable
+from wgf._base.threads import by_blocks
 from wgf.geometry import symmetry
 from wgf.geometry.measures import spread, trusted_atoms
 from wgf.potentials.base import dot
@@ -13,7 +14,7 @@ from wgf.problems import estimates
 from wgf.problems.problem import Problem
 from wgf.solvers.protocol import Frame, Stepper, on_grid, stream
 
-_MOST_WORK = 5e9  # Particle steps, which is some minutes.
+_MOST_WORK = 1e9  # Particle steps, which is some minutes.
 
 
 class Langevin(Stepper):
@@ -74,27 +75,32 @@ class Langevin(Stepper):
         gradient = self.potential.gradient(x, self.weights)
         return self.space._tangent(x, gradient * -self.space._mobility)
 
-    def _diffuse(self, x: Array, variance: float, rng: np.random.Generator) -> Array:
-        if (volume := self.problem._diffusion.volume) is not None:
-            return volume.diffuse(x, variance, rng)
-        return self.space._diffuse(x, variance, rng.standard_normal(x.shape))
+    def _diffuse(self, x: Array, variance: float, half: int) -> Array:
+        def block(number: int, rows: Array) -> Array:
+            rng = stream(self.chosen["seed"], 0, self.steps, half, number)
+            with np.errstate(all="ignore"):
+                if (volume := self.problem._diffusion.volume) is not None:
+                    return volume.diffuse(rows, variance, rng)
+                return self.space._diffuse(rows, variance, rng.standard_normal(rows.shape))
+
+        return by_blocks(block, x)
 
     def advance(self, target: float) -> None:
         fixed, space = self.chosen["step"], self.space
         later = on_grid(self.steps + 1, fixed, self.end) if fixed else self.time + self.size
         later = min(later, self.end)
-        h, rng = later - self.time, stream(self.chosen["seed"], 0, self.steps)
+        h = later - self.time
         if h <= 1e-14 * self.time or h < 1e-40 * self.end:
             raise self.stalled()
         variance = self.problem.temperature * h
         with np.errstate(all="ignore"):
-            x = self._diffuse(self.points, variance, rng)
+            x = self._diffuse(self.points, variance, 0)
             first = self._drift(x)
             second = self._drift(space._retract(x + h * first))
             square = lambda v: dot(self.weights, space._squares(v))
             # How much the drift changes within the step: h times the curvature that it meets.
             change = np.sqrt(square(second - first) / (square(first) + 1e-300))
-            x = self._diffuse(x + h / 2 * (first + second), variance, rng)
+            x = self._diffuse(x + h / 2 * (first + second), variance, 1)
         if not self.potential.smooth:  # Then that is the root of the share that meets a jump.
             change *= min(change, 1.0)
         if fixed and not (change < 2 and np.isfinite(np.sum(x))):

@@ -12,8 +12,8 @@ from typing import IO, Any
 import numpy as np
 
 from wgf._base.errors import FileFormatError
-from wgf.studies.sweep_codec import decode, encode
-from wgf.studies.sweep_identity import fingerprint
+from wgf.studies.sweep.codec import decode, encode
+from wgf.studies.sweep.identity import fingerprint
 
 _FORMAT, _VERSION = "wgf sweep", 1
 _PARTIAL = ".wgf-partial-"

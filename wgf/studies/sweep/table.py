@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wgf.studies.sweep_identity import identify
+from wgf.studies.sweep.identity import identify
 
 _EDGE = 10  # Rows shown at each end of a long table.
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 from wgf._base.checks import require_memory
-from wgf.studies.sweep_codec import Unstorable
-from wgf.studies.sweep_identity import point_keys
-from wgf.studies.sweep_store import Store
-from wgf.studies.sweep_table import Failure, Table, label, tabulate
-from wgf.studies.sweep_workers import check_executor, run_points
+from wgf.studies.sweep.codec import Unstorable
+from wgf.studies.sweep.identity import point_keys
+from wgf.studies.sweep.store import Store
+from wgf.studies.sweep.table import Failure, Table, label, tabulate
+from wgf.studies.sweep.workers import check_executor, run_points
 
 
 def sweep(

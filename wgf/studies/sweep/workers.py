@@ -13,8 +13,8 @@ from typing import Any
 import numba
 
 from wgf._base.threads import serial_blas, thread_count
-from wgf.studies.sweep_pool import Pool, core_count
-from wgf.studies.sweep_table import Failure
+from wgf.studies.sweep.pool import Pool, core_count
+from wgf.studies.sweep.table import Failure
 
 _PATIENCE = 60.0  # Seconds without a result before asking whether a cluster has workers.
 
