@@ -176,7 +176,9 @@ def test_a_very_short_run_does_not_stall(solver):
 
 
 @coarse
-@each([Particles(5000, step=0.03), FiniteVolume(step=0.03), JKO(step=0.03), JKO(step=0.03, order=2)])
+@each(
+    [Particles(5000, step=0.03), FiniteVolume(step=0.03), JKO(step=0.03), JKO(step=0.03, order=2)]
+)
 def test_frames_are_exactly_the_times_asked_for(solver):
     run = solve(problems.gaussian(temperature=0.1), solver, [0.1, 0.25, 1])
     assert run.times.tolist() == [0.1, 0.25, 1]
