@@ -27,3 +27,8 @@ def as_times(times: ArrayLike) -> Array:
     if values[0] < 0:
         raise ValueError(f"A run starts at 0, but times has {values[0]:g}. Use times from 0 on.")
     return values.copy()
+
+
+def thinned(times: Array, most: int = 11) -> Array:
+    """Every so many of the times, counted back from the last, so that `most` at most remain."""
+    return times[::-1][:: -(-len(times) // most)][::-1]

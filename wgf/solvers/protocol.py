@@ -85,6 +85,19 @@ class Stepper(ABC):
             )
             setattr(self, name, new)
 
+    def next_time(self, size: float) -> float:
+        """The end of the next step, for steps that ignore the frames: fixed, or else of `size`."""
+        fixed = self.chosen["step"]
+        later = on_grid(self.steps + 1, fixed, self.end) if fixed else self.time + size
+        later = min(later, self.end)
+        self.require_headway(later - self.time)
+        return later
+
+    def require_headway(self, size: float) -> None:
+        """Stop if a step of this size is lost in round-off."""
+        if size <= 1e-14 * self.time or size < 1e-40 * self.end:
+            raise self.stalled()
+
     def failure(self, cause: str, remedy: str) -> SolverError:
         """The error for a run that cannot go on."""
         return SolverError(f"At t = {self.time:.6g}, {cause}. {remedy}")

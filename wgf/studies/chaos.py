@@ -14,7 +14,7 @@ from wgf.plots.canvas import panels
 from wgf.problems.model import Model
 from wgf.problems.problem import Problem
 from wgf.runs.driver import solve
-from wgf.runs.times import as_times
+from wgf.runs.times import as_times, thinned
 from wgf.solvers.particles import Particles
 from wgf.solvers.protocol import Solver, first_atoms
 from wgf.solvers.sgd import SGD
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from wgf.plots.canvas import Figure
 
 _METRIC = "neurons' positions"
-_MOST_FRAMES = 11
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,8 +77,7 @@ def chaos(
             "Use wgf.problems.network, single_index or isotropic_gaussians."
         )
     counts = np.array([checks.integer(m, "A width") for m in as_values(widths, "widths")])
-    steps, frames = as_values(steps, "steps"), as_times(times)
-    frames = frames[::-1][:: -(-len(frames) // _MOST_FRAMES)][::-1]
+    steps, frames = as_values(steps, "steps"), thinned(as_times(times))
     by_width: list[list[float]] = [[] for _ in counts]
     by_step: list[list[float]] = [[] for _ in steps]
     total = np.zeros((checks.integer(seeds, "seeds"), len(steps)))

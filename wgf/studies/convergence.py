@@ -16,7 +16,7 @@ from wgf.plots.canvas import text
 from wgf.plots.rates import rate
 from wgf.problems.problem import Problem, as_problem
 from wgf.runs.driver import solve
-from wgf.runs.times import as_times
+from wgf.runs.times import as_times, thinned
 from wgf.runs.trajectory import Trajectory
 from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.protocol import Solver, as_solver
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from wgf.plots.canvas import Axes
 
 _SHRINKING = ("step", "rtol")
-_MOST_FRAMES = 11
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,7 +136,8 @@ def convergence(
     problem, solver, frames = as_problem(problem), as_solver(solver), as_times(times)
     options = [f.name for f in fields(solver) if f.name in ("n", "cells", *_SHRINKING)]
     vary, settings = checks.choice(vary, "setting to vary", options), as_values(values, "values")
-    frames = frames[frames > 0][::-1][:: -(-len(frames) // _MOST_FRAMES)][::-1]
+    frames = thinned(frames)
+    frames = frames[frames > 0]
     seeds, exact = checks.integer(seeds, "seeds"), problem._exact is not None
     on_grid = "cells" in options
     names = ["w2", "risk", *problem._observables, *["l1"] * (on_grid and exact)]

@@ -97,8 +97,8 @@ class Movement(Stepper):
 
     def advance(self, target: float) -> None:
         fixed, body = self.chosen["step"], self.body
-        if not fixed and (self.size <= 1e-14 * self.time or self.size < 1e-40 * self.end):
-            raise self.stalled()
+        if not fixed:
+            self.require_headway(self.size)
         later = (
             on_grid(self.steps + 1, fixed, self.end)
             if fixed

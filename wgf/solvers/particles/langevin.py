@@ -12,7 +12,7 @@ from wgf.geometry.measures import spread, trusted_atoms
 from wgf.potentials.base import dot
 from wgf.problems import estimates
 from wgf.problems.problem import Problem
-from wgf.solvers.protocol import Frame, Stepper, on_grid, stream
+from wgf.solvers.protocol import Frame, Stepper, stream
 
 _MOST_WORK = 1e9  # Particle steps, which is some minutes.
 
@@ -37,7 +37,8 @@ class Langevin(Stepper):
         # The slope and its noise; then the integrals of speed, slope and noise.
         self.rates, self.totals, self.gains = np.zeros(2), np.full(3, np.nan), np.zeros(3)
         if self.line is not None:
-            self.line_potential = self.line._drive.relaxed()
+            own = self.line is problem
+            self.line_potential = self.potential if own else self.line._drive.relaxed()
             self.halves = estimates.halves(self._coordinate(points))
             self.rates = np.array(estimates.slope(self.line, self.line_potential, self.halves))
             self.totals[:] = 0
@@ -87,11 +88,8 @@ class Langevin(Stepper):
 
     def advance(self, target: float) -> None:
         fixed, space = self.chosen["step"], self.space
-        later = on_grid(self.steps + 1, fixed, self.end) if fixed else self.time + self.size
-        later = min(later, self.end)
+        later = self.next_time(self.size)
         h = later - self.time
-        if h <= 1e-14 * self.time or h < 1e-40 * self.end:
-            raise self.stalled()
         variance = self.problem.temperature * h
         with np.errstate(all="ignore"):
             x = self._diffuse(self.points, variance, 0)

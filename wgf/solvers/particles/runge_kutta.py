@@ -9,7 +9,7 @@ from wgf.geometry import transport
 from wgf.geometry.measures import spread, trusted_atoms
 from wgf.potentials.base import dot
 from wgf.problems.problem import Problem
-from wgf.solvers.protocol import ROUND_OFF, Frame, Stepper, on_grid
+from wgf.solvers.protocol import ROUND_OFF, Frame, Stepper
 
 
 class _Step(NamedTuple):
@@ -81,11 +81,8 @@ class RungeKutta(Stepper):
 
     def advance(self, target: float) -> None:
         fixed = self.chosen["step"]
-        later = on_grid(self.steps + 1, fixed, self.end) if fixed else self.time + self.size
-        later = min(later, self.end)
+        later = self.next_time(self.size)
         h = later - self.time
-        if h <= 1e-14 * self.time or h < 1e-40 * self.end:
-            raise self.stalled()
         with np.errstate(all="ignore"):
             step = self._try(self.points, h)
             accepted = self._stable(step) if fixed else self._accurate(step, h)
