@@ -128,10 +128,17 @@ def test_a_file_being_written_can_be_read_and_not_taken(tmp_path):
     assert counts == list(range(31))
 
 
-def test_ctrl_c_stops_a_run_even_if_it_was_swallowed():
+@pytest.mark.parametrize("disguised", [False, True])
+def test_ctrl_c_stops_a_run_even_if_it_was_swallowed_or_disguised(disguised):
+    calls = []
+
     def swallow(points):
-        with contextlib.suppress(KeyboardInterrupt):
-            signal.raise_signal(signal.SIGINT)
+        calls.append(1)
+        if len(calls) == (3 if disguised else 1):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
+            if disguised:
+                raise SystemError("returned a result with an exception set")
         return points
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)

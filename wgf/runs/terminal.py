@@ -27,7 +27,8 @@ def progress_bar(wanted: bool | None, name: str, end: float) -> Iterator[Callabl
 def interrupts() -> Iterator[Callable[[], None]]:
     """Gives a function that raises again if Ctrl-C was pressed.
 
-    Python drops a KeyboardInterrupt that arrives inside a C callback, as numba's loader has.
+    Python drops a KeyboardInterrupt that arrives inside a C callback, as numba's loader has. One
+    that arrives while a kernel hands back its result comes out as a SystemError.
     """
     pressed = False
 
@@ -47,5 +48,11 @@ def interrupts() -> Iterator[Callable[[], None]]:
     signal.signal(signal.SIGINT, press)
     try:
         yield heed
+    except Exception as error:
+        if not pressed:
+            raise
+        interrupt = KeyboardInterrupt()
+        vars(interrupt).update(vars(error))  # The frames so far.
+        raise interrupt from None
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
