@@ -1,7 +1,7 @@
 """When a learns much faster than w, the network learns its target one degree at a time.
 
 The risk rests at half the target's weight above each Hermite degree. Dimension and width are both
-infinite. The flow is stiff, so it takes JKO's implicit steps.
+infinite. The flow is stiff, so the particles take implicit steps.
 """
 
 from pathlib import Path
@@ -26,7 +26,7 @@ def main(small: bool = False) -> Figure:
         problem = wgf.problems.symmetric_network(
             np.inf, link, activation, outer_rate=10.0**power, initial=uniform(-1, 2)
         )
-        run = wgf.solve(problem, wgf.JKO(atoms, order=2), times)
+        run = wgf.solve(problem, wgf.Particles(atoms), times)
         ax.semilogx(times, run.risk, linewidth=2, label=f"$10^{{{power}}}$")
     for degree, name in enumerate(["constant", "linear part"]):
         height = np.sum(LINK[degree + 1 :] ** 2) / 2

@@ -50,3 +50,16 @@ def assert_same_bits(a, b):
     assert list(a.observables) == list(b.observables)
     assert (a.settings, a.steps, a.balance.status) == (b.settings, b.steps, b.balance.status)
     assert [m.space for m in a.measures] == [m.space for m in b.measures]
+
+
+def fuse(path, frames):
+    """An observable that interrupts a run once, when its file has so many frames."""
+    blown = []
+
+    def observable(points):
+        if not blown and path.exists() and len(wgf.load(path).times) == frames:
+            blown.append(True)
+            raise KeyboardInterrupt
+        return np.ones(len(points))
+
+    return observable

@@ -19,8 +19,8 @@ def _cooling(time):
     return 0.03 / (1 + time)
 
 
-def _trained():
-    return problems.network(wgf.data.SingleIndex(4, "erf"), "erf", ridge=0.01)
+def _trained(**options):
+    return problems.network(wgf.data.SingleIndex(4, "erf"), "erf", ridge=0.01, **options)
 
 
 def _swarm(temperature=0.3, **options):
@@ -48,12 +48,20 @@ RUNS = {
     "jko on a grid": lambda: (_swarm(), JKO(cells=56, order=2)),
     "jko by sinkhorn": lambda: (_index(0.02), JKO(cells=90)),
     "langevin in the plane": lambda: (_swarm(), Particles(400)),
+    "stiff neurons": lambda: (_trained(outer_rate=1e5), Particles(12, rtol=1e-6)),
+    "continued": lambda: (_index(0.02).reduced(), Particles(3000)),
+    "until a level": lambda: (_index(0.02), FiniteVolume(1000)),
     "blobs": lambda: (_swarm(exponent=2), Particles(200)),
 }
 
 
 def run(name, **options):
-    return wgf.solve(*RUNS[name](), TIMES, **options)
+    times = TIMES
+    if name == "continued":
+        times, options["start"] = TIMES + 1, wgf.solve(_index(0.05), FiniteVolume(), [1])
+    if name == "until a level":
+        options["until"] = "overlap", 0.5
+    return wgf.solve(*RUNS[name](), times, **options)
 
 
 if __name__ == "__main__":

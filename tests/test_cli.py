@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -81,3 +84,8 @@ def test_the_progress_bar_shows_only_when_asked_for_off_a_terminal(capsys):
     for progress in (None, True):
         wgf.solve(wgf.problems.gaussian(), wgf.FiniteVolume(), 1.0, progress=progress)
         assert ("finite_volume" in capsys.readouterr().err) == bool(progress)
+
+
+def test_the_program_exits_with_the_status_of_its_command():
+    done = subprocess.run([sys.executable, "-m", "wgf", "show", "none.h5"], capture_output=True)
+    assert done.returncode == 2 and b"none.h5" in done.stderr

@@ -3,11 +3,12 @@
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
 import scipy.stats as st
-from cases import assert_same_bits, well
+from cases import assert_same_bits, fuse, well
 
 import wgf
 from wgf import JKO, Atoms, FiniteVolume, Particles, extend, solve
@@ -134,21 +135,12 @@ def test_it_runs_compares_saves_and_loads(name, tmp_path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_it_resumes_to_the_same_bits(name, tmp_path):
-    (problem, solvers), calls = CASES[name](), []
-
-    def interrupting(points):
-        calls.append(None)
-        if len(calls) == 5:
-            raise KeyboardInterrupt
-        return np.ones(len(points))
-
+    problem, solvers = CASES[name]()
     for solver in solvers:
-        calls.clear()
-        job = lambda s=solver, **options: solve(
-            problem, s, TIMES, observables={"one": interrupting}, **options
-        )
+        path = tmp_path / f"{solver.name}.h5"
+        job = partial(solve, problem, solver, TIMES, observables={"one": fuse(path, 3)})
         with pytest.raises(KeyboardInterrupt):
-            job(out=(path := tmp_path / f"{solver.name}.h5"))
+            job(out=path)
         assert len(wgf.load(path).times) == 3
         assert_same_bits(job(out=path, resume=True), job())
 

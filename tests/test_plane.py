@@ -15,6 +15,7 @@ from scipy.special import i0, i1
 import wgf
 from benchmarks.outside.plane import barenblatt, bowl, slanted, slanted_error, variance_error
 from wgf import JKO, Box, FiniteVolume, Grid, Particles, Problem, Torus, extend, solve, terms
+from wgf.solvers.finite_volume import bdf, plane
 
 slanted, barenblatt = cache(slanted), cache(barenblatt)
 BOX, START = Box((-4, 4), (-4, 4)), st.norm(0.3, 0.6)
@@ -219,6 +220,26 @@ def test_finite_volumes_keep_mass_and_positivity_and_lower_the_energy(seed, T, p
     run = quietly(solve, problem, FiniteVolume(shape), np.linspace(0, 0.2, 6))
     assert all(m.masses.min() >= 0 and abs(m.masses.sum() - 1) < 1e-13 for m in run.measures)
     assert np.diff(run.energy).max() < 1e-12 and run.energy[-1] < run.energy[0]
+
+
+@pytest.mark.parametrize("space", [Box((0, 8), (0, 8)), Torus(8, 8)], ids=["box", "torus"])
+@pytest.mark.parametrize("p, T", [(2, 0.3), (3, 0.3), (1, 0.1), (1, 0)])
+def test_forecasts_in_a_box_give_the_steps_of_those_on_the_whole_grid(space, p, T, monkeypatch):
+    edges, masses = np.linspace(0, 8, 61), np.zeros((60, 60))
+    masses[8:20, 38:56] = np.outer(np.hanning(12), np.hanning(18))
+    problem = Problem(
+        terms=[terms.Radial(lambda r: -np.exp(-2 * r * r))],
+        space=space,
+        initial=Grid((edges, edges), masses / masses.sum()),
+        temperature=T,
+        exponent=p,
+    )
+    last = lambda: quietly(solve, problem, FiniteVolume(60, rtol=1e-4), [0.5])
+    boxed = last()
+    monkeypatch.setattr(plane.PlaneSteps, "_attempt", bdf.BdfSteps._attempt)
+    whole = last()
+    assert np.abs(boxed.measures[-1].masses - whole.measures[-1].masses).sum() < 2e-5
+    assert abs(boxed.steps - whole.steps) <= 1
 
 
 def test_a_barrier_is_crossed_in_long_implicit_steps_at_the_rate_of_a_line():

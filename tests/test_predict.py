@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats as st
+from cases import fuse
 from scipy.optimize import linprog
 from sklearn.datasets import load_digits
 
@@ -81,24 +82,20 @@ def test_predict_names_what_it_lacks():
 
 @pytest.mark.parametrize("solver", [Particles(7), wgf.JKO(7, order=2), SGD(7)], ids=str)
 def test_a_classifier_resumes_only_as_itself(solver, tmp_path):
-    def run(stop=None, **changes):
-        def watch(points):
-            seen.append(points)
-            if len(seen) == stop:
-                raise KeyboardInterrupt
-            return points[:, 0]
+    watch = fuse(tmp_path / "run.h5", 2)
 
-        seen, labels = [], np.array(["a", "b", "c"])[np.arange(20) % 3]
+    def run(stored=True, **changes):
+        labels = np.array(["a", "b", "c"])[np.arange(20) % 3]
         settings = {"loss": "softmax", "bias": True, "sphere": True, "initial": {"b": st.norm()}}
         problem = network(Samples(X, labels), "tanh", **settings | changes)
-        where = {"out": tmp_path / "run.h5", "resume": True} if stop != 0 else {}
+        where = {"out": tmp_path / "run.h5", "resume": True} if stored else {}
         return solve(problem, solver, [0, 1, 2, 3], observables={"a": watch}, **where)
 
     with pytest.raises(KeyboardInterrupt):
-        run(stop=4)
+        run()
     with pytest.raises(ValueError, match="laws b"):
         run(initial={"b": st.norm(1)})
-    assert np.array_equal(run().measures[-1].points, run(stop=0).measures[-1].points)
+    assert np.array_equal(run().measures[-1].points, run(stored=False).measures[-1].points)
     assert wgf.load(tmp_path / "run.h5").measures[0].space == run().problem.space
 
 

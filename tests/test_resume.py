@@ -49,9 +49,10 @@ def test_a_run_interrupted_at_any_write_resumes_to_the_same_bits(name, tmp_path,
 
 @pytest.mark.parametrize("kill", range(KILLS))
 def test_a_killed_process_leaves_a_file_that_resumes(kill, tmp_path):
-    names = ["langevin", "sgd", "jko", *list(resumable.RUNS)]
+    names = ["continued", "sgd", "stiff neurons", *resumable.RUNS]
     name, path, rng = names[kill % len(names)], tmp_path / "run.h5", np.random.default_rng(kill)
-    whole, wanted = resumable.run(name), rng.integers(0, 25)
+    whole = resumable.run(name)
+    wanted = rng.integers(0, 0.8 * len(whole.times))
     child = subprocess.Popen([sys.executable, resumable.__file__, name, str(path)])
     while child.poll() is None and not (path.exists() and len(wgf.load(path).times) >= wanted):
         time.sleep(rng.uniform(0, 0.002))
@@ -149,3 +150,11 @@ def test_ctrl_c_stops_a_run_even_if_it_was_swallowed_or_disguised(disguised):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert caught.value.trajectory.times.tolist() == [0]
+
+
+def test_bits_do_not_depend_on_what_the_process_ran_before(tmp_path):
+    for name in "general finite volume", "finite volume in the plane":  # They share helpers.
+        resumable.run(name)
+    path = tmp_path / "run.h5"
+    subprocess.run([sys.executable, resumable.__file__, "finite volume", str(path)], check=True)
+    assert_same_bits(wgf.load(path), resumable.run("finite volume"))

@@ -79,7 +79,7 @@ def test_a_bad_start_is_refused_with_its_cause():
         with pytest.raises(ValueError, match="the start.*ends at t = 1"):
             solve(relaxing(), Particles(), times, start=first)
     with pytest.raises(TypeError, match="start must be a run.*initial"):
-        solve(relaxing(), Particles(), 2, start=first.measures[0])
+        solve(relaxing(), Particles(), 2, start=st.norm())
     plane = wgf.Problem(space=wgf.Euclidean(2), initial=st.norm())
     with pytest.raises(ValueError, match="1 coordinates"):
         solve(plane, Particles(), 2, start=first)

@@ -1,5 +1,5 @@
 """``python -m wgf``."""
 
-from wgf.cli import main
+from wgf.cli import program
 
-raise SystemExit(main())
+program()

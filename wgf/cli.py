@@ -1,6 +1,7 @@
 """The command line: ``wgf compare``, ``wgf show`` and ``wgf plot``."""
 
 import argparse
+import gc
 import itertools
 import sys
 import warnings
@@ -139,3 +140,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("error", "interrupted")
         return INTERRUPTED
+
+
+def program() -> NoReturn:
+    """`main`, in a process of its own.
+
+    The imports make so many lasting objects that Python would spend a second on searching them for
+    cycles, most of it on the way out.
+    """
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    raise SystemExit(status)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wgf._base.errors import TooLarge
+from wgf._base.memory import free_memory
 
 Array = NDArray[Any]
 
@@ -85,13 +86,10 @@ def in_bytes(size: float) -> str:
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
-    """Refuse at once when `size` bytes are more than the machine has free."""
+    """Refuse at once when `size` bytes are more than is free."""
     if size < 1e8:
         return
-    import psutil
-
-    free = psutil.virtual_memory().available
-    if size > free:
+    if size > (free := free_memory()):
         raise TooLarge(
             f"{what} needs about {in_bytes(size)} of memory, but {in_bytes(free)} is free. {remedy}"
         )

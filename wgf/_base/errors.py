@@ -36,9 +36,9 @@ class TooLarge(ValueError, MemoryError):
     """A request cannot fit in memory."""
 
 
-def warn(message: str) -> None:
-    """Issue an `AccuracyWarning` at the first caller outside the library."""
+def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
+    """Issue a warning at the first caller outside the library."""
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, AccuracyWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

@@ -1,4 +1,4 @@
-"""Call users' scalar functions on arrays, and recognise arrays again later."""
+"""Call users' functions on arrays, carry them to other processes, and recognise arrays."""
 
 import hashlib
 from collections.abc import Callable
@@ -35,6 +35,18 @@ def elementwise(function: Callable[..., Any], *probes: Array) -> Callable[..., A
     except Exception:  # It wants arrays.
         return whole
     return whole if np.allclose(together, apart, rtol=1e-6, equal_nan=True) else one_by_one
+
+
+class ByValue:
+    """Pickles as its `value`, by cloudpickle."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return cloudpickle.loads, (cloudpickle.dumps(self.value),)
 
 
 def digest(*arrays: Any) -> str:

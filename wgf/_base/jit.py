@@ -1,39 +1,63 @@
-"""The one place for numba's flags."""
+"""The one place for numba's flags.
 
+A kernel is called from Python, and is cached on disk. A helper is called from kernels, and is
+compiled into them. numba keys its cache on a kernel's own file alone, and an upgrade leaves that
+cache in place. So the cache's files are named with a digest of all the compiled code.
+"""
+
+import hashlib
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
+from numba.extending import register_jitable
+
+from wgf._base.version import VERSION
 
 # Not fastmath=True, under which a NaN looks finite.
 _FAST = {"reassoc", "contract", "arcp", "nsz"}
 _njit: Any = numba.njit
 _COMMON = {"nogil": True, "error_model": "numpy"}
+# Code that makes no array need not count references. It compiles and slices much faster so.
+_NO_ARRAYS = {"_nrt": False}
+# Unless it is inlined, a helper runs as the first copy of it that the process has loaded. Copies
+# may round differently, and then results depend on what ran before.
+_HELPER = {"error_model": "numpy", "forceinline": True, **_NO_ARRAYS}
+
+
+@cache
+def _digest() -> str:
+    """Of the version, this file, and those that import it."""
+    here = Path(__file__)
+    sources = (path.read_bytes() for path in sorted(here.parents[1].rglob("*.py")))
+    compiled = [source for source in sources if __name__.encode() in source]
+    return hashlib.sha256(b"".join([VERSION.encode(), here.read_bytes(), *compiled])).hexdigest()
 
 
 def _cached(function: Callable[..., Any], **flags: Any) -> Any:
+    name = function.__qualname__
+    function.__qualname__ += "_" + _digest()[:12]  # numba names the cache's files by this, at once.
     try:
-        return _njit(function, cache=True, **_COMMON, **flags)
+        compiled = _njit(function, cache=True, no_cfunc_wrapper=True, **_COMMON, **flags)
     except RuntimeError:  # Neither the install folder nor the home folder is writable.
-        return _njit(function, **_COMMON, **flags)
+        compiled = _njit(function, **_COMMON, **flags)
+    function.__qualname__ = compiled.__qualname__ = name
+    return compiled
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a hot loop, cached on disk. Sums may be reordered so that they vectorise.
-
-    The cache is keyed on the defining file alone. So an edit to a kernel leaves its callers in
-    other files stale, until those files are touched.
-    """
+    """Compile a hot loop. Sums may be reordered so that they vectorise."""
     return _cached(function, fastmath=_FAST)
 
 
-def inlined_kernel(function: Callable[..., Any]) -> Any:
-    """A `kernel` of which each compiled caller has its own copy.
-
-    Otherwise a caller runs the first version that the process has loaded. The versions may round
-    differently, and then results depend on what ran before.
-    """
-    return _cached(function, fastmath=_FAST, inline="always")
+def in_place_kernel(function: Callable[..., Any]) -> Any:
+    """A `kernel` that neither makes nor returns an array."""
+    return _cached(function, fastmath=_FAST, **_NO_ARRAYS)
 
 
 def ordered_kernel(function: Callable[..., Any]) -> Any:
@@ -41,6 +65,48 @@ def ordered_kernel(function: Callable[..., Any]) -> Any:
     return _cached(function, fastmath=False)
 
 
+def helper(function: Callable[..., Any]) -> Any:
+    """Part of a kernel, which makes no array. Called from Python, it is plain Python."""
+    return register_jitable(fastmath=_FAST, **_HELPER)(function)
+
+
+def array_helper(function: Callable[..., Any]) -> Any:
+    """A `helper` that makes arrays."""
+    return register_jitable(fastmath=_FAST, **_HELPER | {"_nrt": True})(function)
+
+
+def ordered_helper(function: Callable[..., Any]) -> Any:
+    """A `helper` that keeps its digits only as written. It may use fused multiply-adds."""
+    return register_jitable(fastmath={"contract"}, **_HELPER)(function)
+
+
 def uncached(function: Callable[..., Any]) -> Any:
     """Compile a user's function, or a loop that takes one: the disk cache cannot key on those."""
     return _njit(function, **_COMMON)
+
+
+class _Listener(event.Listener):
+    def __init__(self, action: Callable[[], None]) -> None:
+        self.action = action
+
+    def on_start(self, happening: event.Event) -> None:
+        compiled = happening.data["dispatcher"]
+        if str(compiled.py_func.__module__).startswith("wgf.") and compiled.stats.cache_path:
+            self.action()
+
+    def on_end(self, happening: event.Event) -> None:
+        pass
+
+
+def on_compiling(action: Callable[[], None]) -> AbstractContextManager[Any]:
+    """Within it, `action` is called whenever a kernel is not in the cache and is to be added."""
+    return event.install_listener("numba:compile", _Listener(action))
+
+
+@cache
+def _say_why_it_is_slow() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("wgf: compiling for this machine. Later runs reuse the result.", file=sys.stderr)
+
+
+event.register("numba:compile", _Listener(_say_why_it_is_slow))

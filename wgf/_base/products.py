@@ -1,26 +1,40 @@
 """A small matrix product in registers, for operands that are already in cache.
 
 BLAS repacks both operands on every call, which costs a third of its time when one side is as
-thin as a neuron. This does no packing. numba's cache does not see edits here, so after one, touch
-the files whose kernels call `multiply`.
+thin as a neuron. This does no packing.
 """
 
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba.core import cgutils, types
+from llvmlite import ir
+from numba.core import cgutils, codegen, config, types
 from numba.extending import intrinsic
 
 from wgf._base.checks import Array
-from wgf._base.jit import kernel
+from wgf._base.jit import helper
 
+# Those that numba compiles for, which are in the key of its cache. The host may have more.
+_FEATURES = getattr(config, "CPU_FEATURES", None)
+_FEATURES = codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES
 #: Numbers in a vector register. A product's columns must be a multiple of this.
-LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+LANES = 8 if "+avx512f" in _FEATURES else 4
 #: A product's rows must be a multiple of this.
 ROWS = 4
 #: The widest patch: 12 sums, and 4 more registers for the operands.
 PANEL = 3 * LANES
+
+
+def _widest_vectors(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        # llvmlite's own `add` takes only attributes without a value.
+        set.add(builder.function.attributes, f'"prefer-vector-width"="{64 * LANES}"')
+
+    return types.void(), generate
+
+
+#: Vectorise the caller's loops over LANES numbers. On AVX-512, LLVM would take half as many.
+use_all_lanes: Any = intrinsic(_widest_vectors)
 
 
 def _patch(vectors: int) -> Any:
@@ -74,7 +88,7 @@ def _patch(vectors: int) -> Any:
 _one, _two, _three = _patch(1), _patch(2), _patch(3)
 
 
-@kernel
+@helper
 def multiply(a: Array, b: Array, c: Array, add: bool) -> None:
     """c = a @ b, or c += a @ b. The rows of b and c must be contiguous; a may be transposed."""
     depth, column = a.shape[1], 0

@@ -6,9 +6,11 @@ A plain pool, unlike numba's parallel loops, survives a fork and calls from seve
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -20,6 +22,11 @@ from wgf._base.checks import Array
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 _BLOCK = 25_000
+_LIMIT = ContextVar("threads", default=2**20)
+#: The process and the thread that are within `serial_blas` already.
+_HOLDER = ContextVar("holder", default=(0, 0))
+#: On a grid with fewer cells, threads lose more in taking turns than they gain.
+THREADED_CELLS = 20_000
 
 
 @cache
@@ -32,80 +39,140 @@ def _blas() -> Any:
     import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which numba uses)
     import threadpoolctl
 
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _numba_has_threads() -> bool:
+    """Asking for their number would start OpenMP, after which a fork cannot use it."""
+    try:
+        return bool(numba.threading_layer())
+    except ValueError:
+        return False
 
 
 def thread_count() -> int:
-    """Follows ``NUMBA_NUM_THREADS`` and ``numba.set_num_threads``."""
-    return int(numba.get_num_threads())
-
-
-class _Hold:
-    """One limit on BLAS, shared by all who ask for it.
-
-    threadpoolctl lets only the thread that set a limit lift it, so a thread of its own does both.
-    """
-
-    def __init__(self) -> None:
-        self.lock, self.holders = threading.Lock(), 0
-        self.owner, self.limit = ThreadPoolExecutor(1, thread_name_prefix="wgf"), ExitStack()
-
-    def change(self, by: int) -> None:
-        with self.lock:
-            self.holders += by
-            if self.holders == 0:
-                self.owner.submit(self.limit.close).result()
-            elif self.holders == by:
-                self.owner.submit(
-                    lambda: self.limit.enter_context(_blas().limit(limits=1))
-                ).result()
-
-
-@cache
-def _hold(process: int) -> _Hold:
-    return _Hold()
+    """Follows ``NUMBA_NUM_THREADS``, ``numba.set_num_threads`` and `at_most`."""
+    most = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    return int(min(numba.get_num_threads() if _numba_has_threads() else most, _LIMIT.get()))
 
 
 @contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, so that it neither fights ours nor reorders a sum."""
-    hold = _hold(os.getpid())
-    try:
-        hold.change(1)
+def at_most(count: int) -> Iterator[None]:
+    """Limit the threads that this one calls on: the library's, and numba's if it has any."""
+    with ExitStack() as stack:
+        if _numba_has_threads():
+            stack.callback(numba.set_num_threads, before := numba.get_num_threads())
+            numba.set_num_threads(min(count, before))
+        stack.callback(_LIMIT.reset, _LIMIT.set(count))
         yield
-    finally:
-        hold.change(-1)
+
+
+def _is_per_thread(library: Any) -> bool:
+    return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
+
+
+def _hold(per_thread: bool) -> ExitStack:
+    """Set those libraries to one thread, until the stack is closed."""
+    stack = ExitStack()
+    for library in _blas():
+        if _is_per_thread(library) == per_thread and (count := library.num_threads) != 1:
+            # threadpoolctl's own setter gives OpenBLAS to the first thread that calls it. It would
+            # ignore this one inside a user's limit, or ignore the user's afterwards.
+            set_count = getattr(library, "_real_set_num_threads", library.set_num_threads)
+            set_count(1)
+            stack.callback(set_count, count)
+    return stack
+
+
+class _SharedHold:
+    """The limit on libraries that have one count for the process. The last holder lifts it."""
+
+    def __init__(self) -> None:
+        self.lock, self.holders, self.limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            self.limit = self.limit if self.holders else _hold(per_thread=False)
+            self.holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.holders -= 1
+            if not self.holders:
+                self.limit.close()
+
+
+@cache
+def _shared_hold(process: int) -> _SharedHold:
+    return _SharedHold()
+
+
+def serial_blas() -> AbstractContextManager[None]:
+    """Hold BLAS to one thread, so that it neither fights ours nor reorders a sum."""
+    return nullcontext() if _HOLDER.get() == (os.getpid(), threading.get_ident()) else _serial()
+
+
+@contextmanager
+def _serial() -> Iterator[None]:
+    with _shared_hold(os.getpid()), _hold(per_thread=True) as stack:
+        stack.callback(_HOLDER.reset, _HOLDER.set((os.getpid(), threading.get_ident())))
+        yield
 
 
 def run_tasks(
     function: Callable[[Task], Result],
     tasks: Sequence[Task],
     writes: Callable[[Task], Sequence[int]] = lambda task: (),
+    worth_it: bool = True,
 ) -> list[Result]:
-    """Map `function` over `tasks` on threads.
+    """Map `function` over `tasks`, on threads if that is `worth_it`.
 
-    Tasks that share a label in ``writes(task)`` run in the order given, one after the other.
+    The caller works too, so a short job never waits for a thread to wake. Tasks that share a label
+    in ``writes(task)`` run in the order given, one after the other.
     """
-    if len(tasks) == 1 or (workers := thread_count()) == 1:
+    if len(tasks) <= 1 or not worth_it or (workers := thread_count()) == 1:
         return [function(task) for task in tasks]
+    results: list[Any] = [None] * len(tasks)
+    waiting: deque[tuple[int, list[threading.Lock], threading.Lock]] = deque()
+    last: dict[int, threading.Lock] = {}
+    for number, task in enumerate(tasks):
+        (unfinished := threading.Lock()).acquire()
+        labels = writes(task)
+        waiting.append((number, [last[k] for k in labels if k in last], unfinished))
+        last.update(dict.fromkeys(labels, unfinished))
 
-    def after(earlier: list[Future[Result]], task: Task) -> Result:
-        for future in earlier:
-            future.result()
-        return function(task)
+    def work() -> None:
+        while True:
+            try:
+                number, earlier, unfinished = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                for other in earlier:
+                    with other:
+                        pass
+                results[number] = function(tasks[number])
+            except BaseException:
+                waiting.clear()
+                raise
+            finally:
+                unfinished.release()
 
-    pool, futures = _pool(os.getpid(), workers), []
-    last: dict[int, Future[Result]] = {}
+    def assist() -> None:
+        if not _shared_hold(os.getpid()).holders:
+            return work()
+        with _hold(per_thread=True):
+            work()
+
+    pool = _pool(os.getpid(), workers - 1)
+    helpers = [pool.submit(assist) for _ in range(min(workers, len(tasks)) - 1)]
     try:
-        for task in tasks:
-            labels = writes(task)
-            futures.append(pool.submit(after, [last[k] for k in labels if k in last], task))
-            last.update(dict.fromkeys(labels, futures[-1]))
-        return [future.result() for future in futures]
-    except BaseException:
-        for future in futures:
-            future.cancel()
-        raise
+        work()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+    for helper in started:
+        helper.result()
+    return results
 
 
 def spans(count: int, size: int) -> list[slice]:

@@ -1,7 +1,10 @@
 """scikit-learn's habits for a regressor, without depending on it."""
 
+import copy
 import inspect
+import sys
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +15,7 @@ from wgf._base.checks import Array
 
 
 class NotFitted(ValueError, AttributeError):
-    """An estimator was used before `fit`."""
+    """An estimator was used before `fit`. Where scikit-learn is loaded, its own error is raised."""
 
 
 class Regressor(ABC):
@@ -24,7 +27,7 @@ class Regressor(ABC):
     def predict(self, X: ArrayLike) -> Array:
         """The fitted function at the rows of X, shape (n,)."""
 
-    def score(self, X: ArrayLike, y: ArrayLike) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The coefficient of determination, 1 - sum (y - f)^2 / sum (y - mean y)^2."""
         values, labels = self.predict(X), checks.array(y, "y")
         if labels.shape not in (values.shape, (len(values), 1)):
@@ -32,25 +35,36 @@ class Regressor(ABC):
                 f"y must have shape {values.shape}, one value for each row of X, "
                 f"but it has shape {labels.shape}."
             )
-        missed, spread = np.mean((labels.ravel() - values) ** 2), labels.var()
+        weights = None if sample_weight is None else checks.array(sample_weight, "sample_weight")
+        labels, mean = labels.ravel(), partial(np.average, weights=weights)
+        missed, spread = mean((labels - values) ** 2), mean((labels - mean(labels)) ** 2)
         return float(1 - missed / spread if spread else missed == 0)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        """The constructor's arguments; if `deep`, also theirs, as in ``kernel__width``."""
+        own = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        nested = [(name, v) for name, v in own.items() if deep and hasattr(v, "get_params")]
+        return own | {f"{n}__{k}": x for n, v in nested for k, x in v.get_params().items()}
 
     def set_params(self, **params: Any) -> Self:
         """Change the constructor's arguments. They take effect at the next `fit`."""
+        own = self.get_params(deep=False) | {k: v for k, v in params.items() if "__" not in k}
+        for name, value in own.items():
+            prefix = f"{name}__"
+            inner = {k.removeprefix(prefix): v for k, v in params.items() if k.startswith(prefix)}
+            if inner and hasattr(value, "set_params"):  # Others may share the kernel.
+                own[name] = copy.copy(value).set_params(**inner)
+        nested = lambda key: hasattr(own.get(key.partition("__")[0]), "set_params") and "__" in key
         known = self.get_params()
-        if unknown := sorted(set(params) - set(known)):
+        if unknown := sorted(key for key in params if key not in known and not nested(key)):
             raise ValueError(
                 f"{type(self).__name__} has no parameter {unknown[0]!r}. It has: {list(known)}."
             )
-        vars(self).update(type(self)(**known | params).get_params())
+        vars(self).update(type(self)(**own).get_params(deep=False))
         return self
 
     def __repr__(self) -> str:
-        listed = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
+        listed = ", ".join(f"{name}={value!r}" for name, value in self.get_params(False).items())
         return f"{type(self).__name__}({listed})"
 
     def __sklearn_tags__(self) -> Any:
@@ -59,6 +73,15 @@ class Regressor(ABC):
 
         return Tags("regressor", TargetTags(required=True), regressor_tags=RegressorTags())
 
+    def get_metadata_routing(self) -> Any:
+        """What scikit-learn may pass on: the weights of a score, and nothing else."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
     def _require_fit(self) -> None:
         if not hasattr(self, "n_features_in_"):
-            raise NotFitted(f"This {type(self).__name__} is not fitted yet. Call fit(X, y) first.")
+            error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFitted)
+            raise error(f"This {type(self).__name__} is not fitted yet. Call fit(X, y) first.")

@@ -1,7 +1,9 @@
 """Reading files of every format, also while they are being written."""
 
+import io
 import json
 import os
+import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,14 +30,43 @@ EAGER_BYTES = 2**21
 _NOT_IN_FORMAT_1 = ("work", "crossed", "doubts", "misplaced")
 
 
-def _open(source: IO[bytes], path: Path) -> tuple[Any, IO[bytes]]:
+class _OwnPosition(io.RawIOBase):
+    """Reads an open file at a position of its own, which no other reader or forked child moves."""
+
+    def __init__(self, source: IO[bytes]) -> None:
+        self._file, self._position = io.FileIO(os.dup(source.fileno())), 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        size = os.fstat(self._file.fileno()).st_size if whence == os.SEEK_END else 0
+        self._position = offset + (self._position if whence == os.SEEK_CUR else size)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        view, start = memoryview(buffer).cast("B"), self._position
+        while view and (data := self._read_at(min(len(view), 2**26))):
+            view[: len(data)], self._position = data, self._position + len(data)
+            view = view[len(data) :]
+        return self._position - start
+
+    def _read_at(self, count: int) -> bytes:
+        if sys.platform == "win32":  # It has no pread, and no fork.
+            self._file.seek(self._position)
+            return self._file.read(count)
+        return os.pread(self._file.fileno(), count, self._position)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+def _open(source: IO[bytes], path: Path) -> tuple[Any, _OwnPosition]:
     """Through a Python file, HDF5 takes no lock and shares no cache with other readers.
 
     It reads the file that `source` has open, even if the name has since been removed or reused.
     """
     import h5py
 
-    raw = open(os.dup(source.fileno()), "rb", buffering=0)  # noqa: SIM115
+    raw = _OwnPosition(source)
     try:
         return h5py.File(raw, "r"), raw
     except OSError as error:
@@ -52,7 +83,7 @@ def _open(source: IO[bytes], path: Path) -> tuple[Any, IO[bytes]]:
         ) from None
 
 
-def _close(file: Any, raw: IO[bytes]) -> None:
+def _close(file: Any, raw: _OwnPosition) -> None:
     file.close()
     raw.close()
 

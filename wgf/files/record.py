@@ -75,6 +75,8 @@ class Header:
         What goes with the seed.
     predictor
         For a network, how to compute its outputs from its neurons.
+    fingerprints
+        Numbers that tell users' functions from others. Only a file has them.
     """
 
     problem: dict[str, Any]
@@ -91,6 +93,7 @@ class Header:
     schedules: Sequence[float] = ()
     noise_key: Sequence[int] = ()
     predictor: dict[str, Any] | None = None
+    fingerprints: dict[str, list[float]] | None = None
 
     @property
     def solver_name(self) -> str:

@@ -13,7 +13,6 @@ from typing import IO, Any
 from wgf._base.checks import in_bytes
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_NOT_SUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOLCK, errno.EINVAL, errno.EPERM)
 
 
 def as_path(path: Any) -> Path:
@@ -58,10 +57,11 @@ def reserve(file: IO[bytes], size: int) -> None:
 
 @contextmanager
 def _unless_unsupported() -> Iterator[None]:
+    """File systems refuse locks, links and reserving with all manner of codes. None is needed."""
     try:
         yield
     except OSError as error:
-        if error.errno not in _NOT_SUPPORTED:
+        if isinstance(error, BlockingIOError | FileExistsError) or error.errno in _NO_SPACE:
             raise
 
 

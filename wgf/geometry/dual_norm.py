@@ -7,10 +7,13 @@ midpoint, so its relative error is of second order in the distance. It needs onl
 
 import numpy as np
 
+from wgf._base.checks import Array
+from wgf._base.jit import kernel
 from wgf.geometry import fisher_rao
-from wgf.geometry.measures import Cells, Density
+from wgf.geometry.grid import occupied
+from wgf.geometry.measures import Cells, Density, GridAxis
 from wgf.geometry.space import dot
-from wgf.special.multigrid import Multigrid
+from wgf.special import multigrid
 
 ROUND_OFF = 1e-13
 
@@ -22,24 +25,41 @@ def squared_distance(a: Density, b: Density, alpha: float = 0.0, floor: float = 
     """
     if isinstance(a, Cells) and isinstance(b, Cells):
         return fisher_rao.between_cells(a, b, alpha) if alpha else _on_a_line(a, b, floor)
-    from scipy.sparse.linalg import LinearOperator, cg
+    axes, total = a.grid_axes, a.masses + b.masses
+    box = occupied(total, axes, 1e-7 * floor * a.masses.max(), 2)
+    system = _system(a.masses[box].copy(), b.masses[box].copy(), *axes, float(alpha), floor)
+    return float(multigrid.inverse_norm(*system, 4e-4, 60))
 
-    mean, load = (a.masses + b.masses) / 2, b.masses - a.masses
-    mean += floor * mean.max()
-    load -= load.sum() * mean
-    links = np.empty((2, *mean.shape))
-    for k, axis in enumerate(a.grid_axes):
-        links[k] = (mean + np.roll(mean, -1, k)) * (axis.mobility / (2 * axis.width**2))
-        if not axis.periodic or mean.shape[k] == 1:
-            links[k].swapaxes(0, k)[-1] = 0
-    system = Multigrid(mean * max(alpha, 1e-12 * links.sum()), links, links)
-    # In these units an entry of the residual counts as it does in the result.
-    scale, zero = np.sqrt(system.levels[0].inverse), np.zeros(mean.shape)
-    apply = lambda v: (-scale * system.residual(zero, scale * v.reshape(mean.shape))).ravel()
-    cycle = lambda v: (system.cycle(v.reshape(mean.shape) / scale) / scale).ravel()
-    matrix, inverse = (LinearOperator((mean.size,) * 2, f, dtype=float) for f in (apply, cycle))
-    right = (scale * load).ravel()
-    return dot(right, cg(matrix, right, rtol=3e-3, maxiter=60, M=inverse)[0])
+
+@kernel
+def _system(
+    a: Array, b: Array, first: GridAxis, second: GridAxis, alpha: float, floor: float
+) -> tuple[Array, Array, Array]:
+    """The diagonal, the links and the load."""
+    scales = first.mobility / first.width**2, second.mobility / second.width**2
+    rings = first.periodic, second.periodic
+    (n, m), most, net, total = a.shape, 0.0, 0.0, 0.0
+    mean, load, links = np.empty((n, m)), np.empty((n, m)), np.empty((2, n, m))
+    for i in range(n):
+        for j in range(m):
+            mean[i, j], load[i, j] = (a[i, j] + b[i, j]) / 2, b[i, j] - a[i, j]
+            most, net = max(most, mean[i, j]), net + load[i, j]
+    least = floor * most
+    for i in range(n):
+        row, after = mean[i], mean[(i + 1) % n]
+        along = scales[0] * (i + 1 < n or (rings[0] and n > 1))
+        for j in range(m):
+            links[0, i, j] = along * ((row[j] + after[j]) / 2 + least)
+        for j in range(m - 1):
+            links[1, i, j] = scales[1] * ((row[j] + row[j + 1]) / 2 + least)
+        links[1, i, m - 1] = scales[1] * (rings[1] and m > 1) * ((row[m - 1] + row[0]) / 2 + least)
+        for j in range(m):
+            total += links[0, i, j] + links[1, i, j]
+    for i in range(n):
+        for j in range(m):
+            load[i, j] -= net * (mean[i, j] + least)
+            mean[i, j] = (mean[i, j] + least) * max(alpha, 1e-12 * total)
+    return mean, links, load
 
 
 def _on_a_line(a: Cells, b: Cells, floor: float) -> float:

@@ -8,7 +8,15 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
-from wgf.geometry.measures import Cells, Density, as_probabilities, cell_nodes, trusted_cells
+from wgf._base.jit import helper, in_place_kernel
+from wgf.geometry.measures import (
+    Cells,
+    Density,
+    GridAxis,
+    as_probabilities,
+    cell_nodes,
+    trusted_cells,
+)
 from wgf.geometry.rectangles import Torus
 from wgf.geometry.space import Space, as_space
 
@@ -116,6 +124,42 @@ def density_on(edges: Edges, masses: Array, space: Space | None) -> Density:
     if len(edges) == 1:
         return trusted_cells(edges[0], masses, space)
     return Grid.from_arrays({"edges_0": edges[0], "edges_1": edges[1], "masses": masses}, space)
+
+
+def occupied(
+    masses: Array, axes: Sequence[GridAxis], least: float, margin: int
+) -> tuple[slice, ...]:
+    """The box of cells with more than the `least` mass, and a `margin`. Rings are kept whole."""
+    top, bottom, left, right = _extent(masses, least, margin)
+    return (
+        slice(0, masses.shape[0]) if axes[0].periodic else slice(top, bottom),
+        slice(0, masses.shape[1]) if axes[1].periodic else slice(left, right),
+    )
+
+
+@helper
+def extent(masses: Array, least: float, margin: int) -> tuple[int, int, int, int]:
+    """The range of the rows, and of the columns, with an entry not within `least` of 0."""
+    n, m = masses.shape
+    top, bottom, left, right = n, -1, m, -1
+    for i in range(n):
+        row, count = masses[i], 0
+        for j in range(m):
+            count += not abs(row[j]) <= least
+        if count:
+            top, bottom, first, last = min(top, i), i, 0, m - 1
+            while first < left and abs(row[first]) <= least:
+                first += 1
+            while last > right and abs(row[last]) <= least:
+                last -= 1
+            left, right = first, last
+    if bottom < 0:
+        return 0, n, 0, m
+    bottom, right = min(bottom + 1 + margin, n), min(right + 1 + margin, m)
+    return max(top - margin, 0), bottom, max(left - margin, 0), right
+
+
+_extent = in_place_kernel(extent)
 
 
 def product_points(x: Array, y: Array) -> Array:

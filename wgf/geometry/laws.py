@@ -17,6 +17,8 @@ from wgf.geometry.space import Space
 # and weights. For an even, an exponential or a Gaussian tail it is 10% deeper than the mean, which
 # for the last two lies between the cell that keeps the mean and the one that keeps the variance.
 _TAIL_LEVELS, _TAIL_WEIGHTS = np.array([0.0947, 0.642]), np.array([0.342, 0.658])
+#: Cells are placed from this many quantiles at least.
+_RULER = 4001
 
 
 @dataclass(frozen=True)
@@ -79,13 +81,9 @@ class Line:
         # A Gaussian's peak is 1 / sqrt(2 pi) = 0.398 over its deviation.
         return float(0.398 * np.diff(tenths).min() / 0.1)
 
-    def graded_cells(self, count: int) -> tuple[Array, Array]:
-        """Edges and masses of cells that resolve the bulk, the tails and any gaps between bumps.
-
-        Half the cells follow the cube root of the density, which is best for W2 now. Half follow
-        fixed graded masses, which are best for the Gaussian tails that diffusion makes later.
-        """
-        level = np.linspace(0, 1, max(4001, 2 * count))[1:-1]
+    def _ruler(self, count: int) -> tuple[Array, Array]:
+        """Points, and at each the share of `graded_cells` that lies below it."""
+        level = np.linspace(0, 1, count)[1:-1]
         mass = np.clip(graded(level), 1e-14, 1 - 1e-14)
         known = np.maximum.accumulate(self.quantile(mass))
         even = np.linspace(known[0], known[-1], 2000)
@@ -93,7 +91,19 @@ class Line:
         roots = np.cumsum(np.cbrt(np.abs(np.diff(self.cdf(x))) * np.diff(x) ** 2))
         # A heavy tail must not take all the cells.
         share = 0.5 if known[-1] - known[0] < 1e3 * self.width else 0.0
-        place = share * np.append(0, roots / roots[-1]) + (1 - share) * np.interp(x, known, level)
+        return x, share * np.append(0, roots / roots[-1]) + (1 - share) * np.interp(x, known, level)
+
+    @cached_property
+    def _usual_ruler(self) -> tuple[Array, Array]:
+        return self._ruler(_RULER)
+
+    def graded_cells(self, count: int) -> tuple[Array, Array]:
+        """Edges and masses of cells that resolve the bulk, the tails and any gaps between bumps.
+
+        Half the cells follow the cube root of the density, which is best for W2 now. Half follow
+        fixed graded masses, which are best for the Gaussian tails that diffusion makes later.
+        """
+        x, place = self._usual_ruler if 2 * count <= _RULER else self._ruler(2 * count)
         edges = np.interp(np.linspace(0, 1, count + 1), place, x)
         masses = self.masses(edges)
         if count > 1:

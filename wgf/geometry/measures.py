@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -197,7 +197,7 @@ class Density(Measure):
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self.masses > 0, self.masses / self.volumes, 0.0)
 
-    @property
+    @cached_property
     def grid_axes(self) -> list[GridAxis]:
         """What a scheme needs of each axis, if the cells are even."""
         axes = (self.space and self.space.axes) or [Axis(-np.inf, np.inf)] * self.coordinates
@@ -212,7 +212,9 @@ class Density(Measure):
 
     def with_masses(self, masses: Array) -> Self:
         """The same cells with other masses, which are neither checked nor copied."""
-        return self.from_arrays(self.arrays() | {"masses": masses}, self.space)
+        cells = object.__new__(type(self))
+        vars(cells).update(vars(self), masses=masses)
+        return cells
 
 
 class Cells(Density):

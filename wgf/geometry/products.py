@@ -30,12 +30,16 @@ class _Product(Space):
         x[:, self._flat], x[:, self._curved] = flat, inner.reshape(len(flat), self.base.size)
         return x
 
+    def _with_inner(self, whole: Array, old: Array, new: Array) -> Array:
+        """`whole`, whose part `old` has become `new`. Most bases leave most points alone."""
+        return whole if new is old else self._joined(whole[:, self._flat], new)
+
     def require_inside(self, x: Array, name: str) -> Array:
-        inner = self.base.require_inside(self.inner(x), f"the inner weights of {name}")
-        return self._joined(x[:, self._flat], inner)
+        inner, label = self.inner(x), f"the inner weights of {name}"
+        return self._with_inner(x, inner, self.base.require_inside(inner, label))
 
     def retract(self, x: Array) -> Array:
-        return self._joined(x[:, self._flat], self.base.retract(self.inner(x)))
+        return self._with_inner(x, inner := self.inner(x), self.base.retract(inner))
 
     def diffuse(self, x: Array, variance: float, noise: Array) -> Array:
         deviation = np.sqrt((self.mobility * np.ones(self.size))[self._flat] * variance)
@@ -43,10 +47,12 @@ class _Product(Space):
         return self._joined(x[:, self._flat] + deviation * noise[:, self._flat], inner)
 
     def tangent(self, x: Array, v: Array) -> Array:
-        return self._joined(v[:, self._flat], self.base.tangent(self.inner(x), self.inner(v)))
+        return self._with_inner(v, part := self.inner(v), self.base.tangent(self.inner(x), part))
 
     def within_walls(self, x: Array, v: Array) -> Array:
-        return self._joined(v[:, self._flat], self.base.within_walls(self.inner(x), self.inner(v)))
+        return self._with_inner(
+            v, part := self.inner(v), self.base.within_walls(self.inner(x), part)
+        )
 
     def log(self, x: Array, y: Array) -> Array:
         flat = y[:, self._flat] - x[:, self._flat]

@@ -47,27 +47,23 @@ class Box(Space):
     def walls(self) -> tuple[float, float]:
         return self.sides[0] if self.size == 1 else super().walls
 
-    @property
-    def _corners(self) -> Array:
-        return np.array(self.sides).T
-
     def require_inside(self, x: Array, name: str) -> Array:
-        (low, high), inside = self._corners, self.retract(x)
+        (low, high), inside = self.corners, self.retract(x)
         beyond = np.abs(x - inside).reshape(len(x), self.size) > 1e-6 * (high - low)
         if beyond.any():
             raise ValueError(f"{name} must lie in {self}, but one is at {x[beyond.any(1)][0]}.")
         return inside
 
     def retract(self, x: Array) -> Array:
-        low, high = self._corners
+        low, high = self.corners
         return np.clip(x, low, high)
 
     def within_walls(self, x: Array, v: Array) -> Array:
-        low, high = self._corners
+        low, high = self.corners
         return np.where(((x <= low) & (v < 0)) | ((x >= high) & (v > 0)), 0.0, v)
 
     def diffuse(self, x: Array, variance: float, noise: Array) -> Array:
-        (low, high), x = self._corners, x + np.sqrt(variance) * noise
+        (low, high), x = self.corners, x + np.sqrt(variance) * noise
         out = (x < low) | (x > high)
         low, high = (np.broadcast_to(end, x.shape)[out] for end in (low, high))
         # A long step may be reflected more than once.

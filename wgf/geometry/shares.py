@@ -31,12 +31,13 @@ def without_debts(cells: Density) -> Array:
     Nearby cells pay each debt in proportion to what they have, so the mass stays where it is.
     """
     masses, axes = np.atleast_2d(cells.masses).copy(), cells.grid_axes
-    _repay(masses, axes[0].periodic, axes[-1].periodic)
+    repay(masses, axes[0].periodic, axes[-1].periodic)
     return masses.reshape(cells.masses.shape)
 
 
 @kernel
-def _repay(masses: Array, first_ring: bool, second_ring: bool) -> None:
+def repay(masses: Array, first_ring: bool, second_ring: bool) -> None:
+    """`without_debts`, in place."""
     n, m = masses.shape
     for i in range(n):
         for j in range(m):

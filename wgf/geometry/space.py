@@ -79,7 +79,7 @@ class Space:
         return f"{type(self).__name__}({listed})"
 
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and repr(self) == repr(other)
+        return self is other or (type(self) is type(other) and repr(self) == repr(other))
 
     def __hash__(self) -> int:
         return hash(repr(self))
@@ -124,6 +124,11 @@ class Space:
     def axes(self) -> tuple[Axis, ...] | None:
         """Its coordinates, if it is a product of lines and circles."""
         return (Axis(*self.ends, bool(self.period)),) if self.size == 1 else None
+
+    @property
+    def corners(self) -> Array:
+        """The low end of each of the `axes`, and the high ends, as two rows."""
+        return np.array([(axis.low, axis.high) for axis in self.axes or ()]).T
 
     @property
     def volume(self) -> float:
@@ -175,7 +180,7 @@ class Space:
 
     def retract(self, x: Array) -> Array:
         """The nearest points of the space. Periodic coordinates are left unwrapped."""
-        return np.clip(x, *self.walls) if self._has_walls else x
+        return x.clip(*self.walls) if self._has_walls else x
 
     def wrap(self, x: Array) -> Array:
         """Periodic coordinates, brought into their first period."""
@@ -210,6 +215,8 @@ class Space:
         if not self._has_walls:
             return self.exp(x, self.tangent(x, step))
         (a, b), x = self.walls, x + step
+        if x.min() >= a and x.max() <= b:
+            return x
         out = (x < a) | (x > b)
         if np.isfinite(b - a):  # A long step may be reflected more than once.
             x[out] = self.retract(b - np.abs((x[out] - a) % (2 * (b - a)) - (b - a)))

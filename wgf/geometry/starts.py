@@ -21,6 +21,7 @@ from wgf.geometry.measures import Atoms, Cells, trusted_atoms
 from wgf.geometry.plane_laws import product_law
 from wgf.geometry.products import Biased, Cylinder
 from wgf.geometry.rectangles import Box, Torus
+from wgf.geometry.scipy_laws import as_frozen
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Sphere
 from wgf.special.survey import SCAN_POINTS, is_plain
@@ -31,6 +32,7 @@ _SCAN_CELLS = 16_384
 
 def as_start(initial: Any, space: Space) -> Start:
     """Check a user's start against the space."""
+    initial = as_frozen(initial)
     if isinstance(initial, Atoms):
         if space.size == 1:
             low, high = space.walls

@@ -1,6 +1,5 @@
 """Wasserstein distances, optimal plans and geodesics. The only module that imports POT."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +49,7 @@ def optimal_plan(cost: Array, a: Array, b: Array) -> Plan:
     cap = cost.max()
     plan = _network_simplex(cost, cap, a, b)
     if equal and (len(plan.rows) != len(a) or plan.cost < 1e-6 * cap):
-        return _assignment(cost, a)
+        return assignment(cost, a)
     while not equal and 0 < (longest := cost[plan.rows, plan.columns].max()) < 1e-6 * cap:
         cap = 1e3 * longest
         better = _network_simplex(cost, cap, a, b)
@@ -60,7 +59,8 @@ def optimal_plan(cost: Array, a: Array, b: Array) -> Plan:
     return plan._replace(masses=a) if equal else plan
 
 
-def _assignment(cost: Array, weights: Array) -> Plan:
+def assignment(cost: Array, weights: Array) -> Plan:
+    """The exact plan between two sets of atoms that all have one weight."""
     from scipy.optimize import linear_sum_assignment
 
     reduced = cost - cost.min(0)
@@ -72,8 +72,7 @@ def _network_simplex(cost: Array, cap: float, a: Array, b: Array) -> Plan:
     import ot
 
     capped = np.minimum(cost, cap) * (len(a) + len(b)) / (cap or 1.0)
-    with warnings.catch_warnings(action="ignore"):
-        matrix, log = ot.emd(a, b * (a.sum() / b.sum()), capped, 2**31 - 1, log=True)
+    matrix, log = ot.emd(a, b * (a.sum() / b.sum()), capped, 2**31 - 1, log=True)
     if log["result_code"] != 1:
         raise SolverError(f"POT found no optimal plan ({log['warning']}). Use fewer atoms.")
     rows, columns = np.nonzero(matrix > 1e-15)  # Less is round-off in the weights.

@@ -106,6 +106,10 @@ class PairKernel(ABC):
     ) -> Field:
         """Psi = sum of weight * U(., source), and the energy sum(w w' U) / 2."""
 
+    def gradient(self, sources: Array, weights: Array) -> Array:
+        """That of Psi at the sources. It may cost less than a field."""
+        return self.field(sources, weights).gradient
+
     def factors(self, edges: Array) -> Factors:
         """U averaged over each pair of cells."""
         return dense_factors(self.matrix, edges)

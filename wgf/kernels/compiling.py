@@ -1,6 +1,7 @@
 """Compiling a user's function without changing what it means."""
 
 import operator
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,37 @@ from wgf._base.jit import uncached
 
 #: Up to this power, an integer below 50,000 does not overflow.
 _SAFE_POWER = 4
+#: numba knows these functions by their identity, or not at all.
+_LIBRARIES = {"numpy", "scipy", "numba", "random"}
 
 
-def compiled(function: Any) -> Any:
-    """The function for numba, which compiles it when it is first called."""
-    return uncached(getattr(function, "py_func", function))
+def compiled(function: Any, made: dict[Any, Any]) -> Any:
+    """The function for numba, which compiles it when it is first called.
+
+    The Python functions that it reads from its module or its closure are compiled too, in a copy
+    of it. `made` collects them all.
+    """
+    function = getattr(function, "py_func", function)
+    if function in made:
+        return made[function]
+
+    def own(value: Any) -> Any:
+        library = str(getattr(value, "__module__", "")).partition(".")[0] in _LIBRARIES
+        return compiled(value, made) if isinstance(value, FunctionType) and not library else value
+
+    scope, cells = dict(function.__globals__), function.__closure__ or ()
+    closure = tuple(CellType() for _ in cells)
+    twin = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, closure)
+    made[function] = uncached(twin)
+    scope.update({name: own(scope[name]) for name in _names(function.__code__) & scope.keys()})
+    for new, old in zip(closure, cells):
+        new.cell_contents = own(old.cell_contents)
+    return made[function]
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)
 
 
 def has_integer_power(function: Any) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.threads import serial_blas
 from wgf.geometry.measures import cell_nodes
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Interval
@@ -74,7 +75,8 @@ def compress(
         count = len(np.trim_zeros(np.abs(series).max(0) > tolerance * scale, "b")) or 1
         if count > 0.85 * size:  # The series must end well before the grid does.
             continue
-        scales, vectors = np.linalg.eigh(series[:count, :count])
+        with serial_blas():
+            scales, vectors = np.linalg.eigh(series[:count, :count])
         kept = np.abs(scales) > tolerance * scale
         result = LowRank(scales[kept], vectors[:, kept].T, space)
         if (

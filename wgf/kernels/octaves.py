@@ -10,38 +10,46 @@ from collections.abc import Callable
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.jit import inlined_kernel, kernel
+from wgf._base.jit import helper, in_place_kernel, kernel
 from wgf._base.threads import run_tasks, spans
 
 _LOWEST, _HIGHEST = -120, 60
-#: Atoms that are closer than the root of this are at one point.
-_TOUCHING = 2.0**_LOWEST
+_BLOCK = 512
 _NODES = (1 - np.cos(np.pi * np.arange(6) / 5)) / 2
 _TO_POWERS = np.linalg.inv(np.vander(_NODES, increasing=True)).T
 
 
-@inlined_kernel
-def _look_up(rows: Array, bits: int, s: float) -> tuple[float, float]:
-    """The value and its derivative in s. Both are 0 where atoms touch."""
-    if s < _TOUCHING:
-        return 0.0, 0.0
-    place = (np.float64(s).view(np.int64) >> (52 - bits)) - ((1023 + _LOWEST) << bits)
-    k = min(np.uint64(place), np.uint64(len(rows) - 1))  # A NaN too stays within the table.
-    t = (s - rows[k, 6]) * rows[k, 7]
-    a, b, c, d, e = rows[k, 1], rows[k, 2], rows[k, 3], rows[k, 4], rows[k, 5]
-    value = rows[k, 0] + t * (a + t * (b + t * (c + t * (d + t * e))))
-    return value, rows[k, 7] * (a + t * (2 * b + t * (3 * c + t * (4 * d + t * 5 * e))))
+@helper
+def _place(bits: int, s: float) -> tuple[int, float]:
+    """The row of a table, and the place in it from 0 to 1. Row 0 is for atoms that touch."""
+    whole, rest = np.float64(s).view(np.int64), 52 - bits
+    row = (whole >> rest) - ((1023 + _LOWEST) << bits) + 1
+    row = min(max(row, np.int64(0)), np.int64((_HIGHEST - _LOWEST) << bits))
+    fraction = ((whole << bits) & 0xFFFFFFFFFFFFF) | 0x3FF0000000000000
+    return row, np.int64(fraction).view(np.float64) - 1 + 0 * s  # type: ignore[return-value]
 
 
-@kernel
-def _evaluate(rows: Array, bits: int, s: Array, values: Array, slopes: Array) -> None:
+@helper
+def _polynomials(table: Array, rows: Array, t: Array, out: Array) -> None:
+    for j in range(len(out)):
+        k, u = rows[j], t[j]
+        high = table[k, 3] + u * (table[k, 4] + u * table[k, 5])
+        out[j] = table[k, 0] + u * (table[k, 1] + u * (table[k, 2] + u * high))
+
+
+@in_place_kernel
+def _evaluate(tables: Array, bits: int, s: Array, values: Array, slopes: Array) -> None:
     for j in range(len(s)):
-        values[j], slopes[j] = _look_up(rows, bits, s[j])
+        row, u = _place(bits, s[j])
+        value = slope = 0.0
+        for n in range(5, -1, -1):
+            value, slope = value * u + tables[0, row, n], slope * u + tables[1, row, n]
+        values[j], slopes[j] = value, slope
 
 
 @kernel
 def _sums(
-    rows: Array,
+    tables: Array,
     bits: int,
     periods: Array,
     geodesic: bool,
@@ -52,43 +60,50 @@ def _sums(
     mutual: bool,
     out: Array,
 ) -> None:
-    """Add to `out` the values (last row) and gradients at the columns ``range(*share)`` of x.
+    """Add to `out` the gradients at the columns ``range(*share)`` of x; and values, in a last row.
 
-    With `mutual`, x is y, and each pair is visited once.
+    With `mutual`, x is y, and each pair is visited once. Sources go in blocks that stay in cache.
     """
     size, count = y.shape
-    gaps, s = np.empty((size, count)), np.empty(count)
-    values, slopes = np.empty(count), np.empty(count)
-    for i in range(*share):
-        n = i if mutual else count
-        s[:n] = 0.0
-        for k in range(size):
-            gap, others, own, period = gaps[k], y[k], x[k, i], periods[k]
-            turns = 1 / period if period else 0.0
-            for j in range(n):
-                gap[j] = own - others[j] - period * np.rint((own - others[j]) * turns)
-                s[j] += gap[j] * gap[j]
-        if geodesic:
-            for j in range(n):
-                half = min(np.sqrt(s[j]) / 2, 1.0)
-                angle = 2 * np.arcsin(half)
-                values[j], slope = _look_up(rows, bits, angle * angle)
-                slopes[j] = slope * angle / (2 * half * np.sqrt(1 + 1e-16 - half * half) + 1e-16)
-        else:
-            for j in range(n):
-                values[j], slopes[j] = _look_up(rows, bits, s[j])
-        for k in range(size + 1):
-            total, result, mine = 0.0, out[k], weights[i] if mutual else 0.0
-            if k < size:
-                gap = gaps[k]
+    gaps, s, t = np.empty((size, _BLOCK)), np.empty(_BLOCK), np.empty(_BLOCK)
+    terms, rows = np.empty(_BLOCK), np.empty(_BLOCK, np.uint64)
+    for start in range(0, count, _BLOCK):
+        theirs = weights[start:]
+        for i in range(*share):
+            n = min(_BLOCK, (i if mutual else count) - start)
+            if n <= 0:
+                continue
+            for k in range(size):
+                gap, others, own, period = gaps[k], y[k, start:], x[k, i], periods[k]
+                turns = 1 / period if period else 0.0
                 for j in range(n):
-                    gap[j] *= 2 * slopes[j]
-            terms, sign = (gaps[k], -mine) if k < size else (values, mine)
+                    z = own - others[j]
+                    z = z - period * np.rint(z * turns) if period else z
+                    gap[j], s[j] = z, z * z + s[j] if k else z * z
+            for j in range(n if geodesic else 0):
+                s[j] = (2 * np.arcsin(min(np.sqrt(s[j]) / 2, 1.0))) ** 2
             for j in range(n):
-                total += weights[j] * terms[j]
-            for j in range(n if mutual else 0):
-                result[j] += sign * terms[j]
-            result[i] += total
+                rows[j], t[j] = _place(bits, s[j])
+            _polynomials(tables[1], rows, t, terms[:n])
+            for j in range(n if geodesic else 0):  # The derivative of angle^2 in chord^2.
+                angle = np.sqrt(s[j])
+                terms[j] *= angle / (np.sin(angle) + 2e-8 * (angle > 3) + 1e-300)
+            mine = weights[i] if mutual else 0.0
+            for k in range(size):
+                total, gap, result = 0.0, gaps[k], out[k, start if mutual else 0 :]
+                for j in range(n):
+                    total += theirs[j] * terms[j] * gap[j]
+                for j in range(n if mutual else 0):
+                    result[j] -= 2 * mine * terms[j] * gap[j]
+                out[k, i] += 2 * total
+            if len(out) > size:
+                _polynomials(tables[0], rows, t, terms[:n])
+                total, result = 0.0, out[size, start if mutual else 0 :]
+                for j in range(n):
+                    total += theirs[j] * terms[j]
+                for j in range(n if mutual else 0):
+                    result[j] += mine * terms[j]
+                out[size, i] += total
 
 
 class OctaveTable:
@@ -103,31 +118,39 @@ class OctaveTable:
             values = values.reshape(len(starts), -1)
             powers = (values - values[:, :1]) @ _TO_POWERS
         powers[:, 0] = values[:, 0]
-        self.rows, self.bits = np.column_stack([powers, starts, 1 / widths]), bits
-
-    @property
-    def between_nodes(self) -> Array:
-        """A distance in each panel, at which the table is not exact."""
-        return np.sqrt(self.rows[:, 6] + 0.47 / self.rows[:, 7])
+        with np.errstate(all="ignore"):
+            slopes = np.roll(powers * np.arange(6), -1, axis=1) / widths[:, None]
+        slopes[:, -1] = 0
+        #: The polynomials of the value and of its derivative in s. Both are 0 where atoms touch.
+        self.tables = np.pad([powers, slopes], ((0, 0), (1, 0), (0, 0)))
+        #: A distance in each panel, at which the table is not exact.
+        self.between_nodes, self.bits = np.sqrt(starts + 0.47 * widths), bits
 
     def __call__(self, r: Array) -> tuple[Array, Array]:
         """The value and its derivative in r, which is odd."""
         s = np.square(r, dtype=np.float64).ravel()
         values, slopes = np.empty((2, len(s)))
-        _evaluate(self.rows, self.bits, s, values, slopes)
+        _evaluate(self.tables, self.bits, s, values, slopes)
         return values.reshape(np.shape(r)), 2 * r * slopes.reshape(np.shape(r))
 
     def sums(
-        self, points: Array | None, sources: Array, weights: Array, periods: Array, geodesic: bool
+        self,
+        points: Array | None,
+        sources: Array,
+        weights: Array,
+        periods: Array,
+        geodesic: bool,
+        values: bool = True,
     ) -> tuple[Array, Array]:
         """The weighted sum over the sources and its gradient, at `points` or at the sources.
 
         A period of 0 means none. With `geodesic`, the distance is the angle between unit vectors.
+        Without `values`, the sum itself is left empty.
         """
         columns = lambda x: np.ascontiguousarray(x.reshape(len(x), len(periods)).T)
         y, shape = columns(sources), (sources if points is None else points).shape
         x, weights = y if points is None else columns(points), np.ascontiguousarray(weights)
-        count, table = x.shape[1], (self.rows, self.bits, periods, geodesic, x, y, weights)
+        count, table = x.shape[1], (self.tables, self.bits, periods, geodesic, x, y, weights)
 
         def task(share: tuple[int, int, int], out: Array) -> Array:
             _sums(*table, share, points is None, out)
@@ -135,9 +158,12 @@ class OctaveTable:
 
         if points is None:  # Interleaved rows make equal tasks, each with its own totals.
             parts = int(np.clip(count // 150, 1, 4))
-            fresh = lambda k: task((k, count, parts), np.zeros((len(x) + 1, count)))
+            fresh = lambda k: task((k, count, parts), np.zeros((len(x) + values, count)))
             out = np.sum(run_tasks(fresh, range(parts)), axis=0)
         else:
-            out, blocks = np.zeros((len(x) + 1, count)), spans(count, 1 + 2**17 // len(weights))
+            out, blocks = (
+                np.zeros((len(x) + values, count)),
+                spans(count, 1 + 2**17 // len(weights)),
+            )
             run_tasks(lambda rows: task((rows.start, rows.stop, 1), out), blocks)
-        return out[-1], np.ascontiguousarray(out[:-1].T).reshape(shape)
+        return out[len(x) :].ravel(), np.ascontiguousarray(out[: len(x)].T).reshape(shape)

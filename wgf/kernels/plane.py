@@ -15,12 +15,8 @@ from wgf.geometry.grid import is_even, product_points
 from wgf.geometry.measures import Density, cell_nodes
 from wgf.geometry.space import Space
 from wgf.kernels.base import NO_VALUES, Field, OnMasses, PairKernel
-from wgf.kernels.convolution import Convolution
+from wgf.kernels.convolution import SINGULAR, SMOOTH, Convolution
 from wgf.kernels.pointwise import Direct, Pointwise
-
-
-def _corners(space: Space) -> Array:
-    return np.array([(axis.low, axis.high) for axis in space.axes or ()]).T
 
 
 class Chebyshev(PairKernel):
@@ -29,7 +25,7 @@ class Chebyshev(PairKernel):
     def __init__(self, series: Array, space: Space) -> None:
         self.count, self.space = len(series), space
         self.series = series.reshape(self.count**2, -1)
-        self.low, self.high = _corners(space)
+        self.low, self.high = space.corners
         self.magnitude = float(np.abs(series).max())
 
     def _basis(self, x: Array, axis: int) -> Array:
@@ -80,7 +76,7 @@ def expanded(
     """U on the first of `sizes` nodes a side that gives it to the tolerance, if any does."""
     from scipy.fft import dctn
 
-    low, high = _corners(space)
+    low, high = space.corners
     probes = low + (high - low) * np.random.default_rng(0).random((300, 2))
     expected = direct.matrix(probes, probes)
     for size in sizes:
@@ -103,7 +99,7 @@ class OnRectangle(Direct):
 
     def __init__(self, function: Pointwise, space: Space) -> None:
         super().__init__(function, space)
-        (low, high), rng = _corners(space), np.random.default_rng(0)
+        (low, high), rng = space.corners, np.random.default_rng(0)
         # Close pairs too, for a U of short range.
         x = low + (high - low) * (0.3 * rng.random((60, 2)) * np.geomspace(1e-3, 1, 60)[:, None])
         moved = [self.matrix(y, y) for y in x + (high - low) * 0.7 * rng.random((6, 1, 2))]
@@ -122,12 +118,13 @@ class OnRectangle(Direct):
 
     def on_grid(self, cells: Density) -> OnMasses:
         if self.shift_invariant and is_even(cells.axis_edges):
-            return Convolution(self._on_offsets, cells, self.function.compiled and not self.smooth)
+            sharp = self.function.compiled and not self.smooth
+            return Convolution(self._on_offsets, cells, SINGULAR if sharp else SMOOTH)
         return super().on_grid(cells) if self._expansion is None else self._expansion.on_grid(cells)
 
     def _on_offsets(self, offsets: Sequence[Array]) -> Array:
         """From a corner of the rectangle, so that both points lie in it."""
-        (low, high), (across, up) = _corners(self.space), offsets
+        (low, high), (across, up) = self.space.corners, offsets
         out = np.empty((len(across), len(up)))
         for side, height in ((up > 0, low[1]), (up < 0, high[1])):
             corner = np.array([[low[0], height]])

@@ -5,8 +5,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 
 from wgf._base.checks import Array
+from wgf._base.errors import warn
 from wgf._base.functions import elementwise
 from wgf._base.jit import uncached
 from wgf._base.threads import run_tasks, spans
@@ -15,6 +17,14 @@ from wgf.kernels.base import Factors, Field, PairKernel
 from wgf.kernels.compiling import compiled, far_and_wide, has_integer_power
 from wgf.kernels.differences import derivatives, first_step, settled
 from wgf.special.hermite import panel_rule
+
+_MANY_ATOMS = 20
+_IN_PYTHON = (
+    "numba cannot compile U, so Python calls it for every pair of atoms, which is about a hundred "
+    "times as slow. Write it with arithmetic, math and simple NumPy functions; or use "
+    "wgf.terms.Radial for a function of the distance, wgf.terms.DotProduct for one of <x, y>, or "
+    "wgf.terms.Fit for a sum over features. Giving its gradient saves most of the calls."
+)
 
 
 def _line_sums(f: Any, g: Any, x: Array, y: Array, w: Array, values: Array, slopes: Array) -> None:
@@ -78,6 +88,11 @@ def _matrix(f: Any, x: Array, y: Array, out: Array) -> None:
             out[i, j] = f(x[i], y[j])
 
 
+def _pairs(f: Any, x: Array, y: Array, out: Array) -> None:
+    for i in range(len(x)):
+        out[i] = f(x[i], y[i])
+
+
 def _array_sums(f: Any, g: Any, x: Array, y: Array, w: Array, values: Array, slopes: Array) -> None:
     """`_line_sums` for functions that numba cannot compile, on whole arrays of pairs."""
     point, other = (grid.ravel() for grid in np.meshgrid(x, y, indexing="ij"))
@@ -122,8 +137,10 @@ class Pointwise:
         except (ArithmeticError, ValueError):  # It is defined near the start alone.
             wide, expected = probes, self.matrix(probes, others[:2])
         try:
-            with warnings.catch_warnings(action="ignore"):
-                own = [h and compiled(h) for h in (function, gradient)]
+            # The filters are the process's. numba changes them under this lock too.
+            with global_compiler_lock, warnings.catch_warnings(action="ignore"):
+                made: dict[Any, Any] = {}
+                own = [h and compiled(h, made) for h in (function, gradient)]
                 self.function, self.gradient = (
                     uncached(_ignoring_other(h)) if h and arity == 1 else h for h in own
                 )
@@ -131,7 +148,7 @@ class Pointwise:
                 self._matrix = _compiled_loop(_matrix)
                 self.sums(probes, others, np.ones(len(probes)))
                 same = np.allclose(self.matrix(wide, others[:2]), expected, equal_nan=True)
-                self.compiled = same and not any(has_integer_power(h) for h in own if h)
+                self.compiled = same and not any(map(has_integer_power, made.values()))
         except Exception:  # numba reports what it cannot compile in many ways.
             self.compiled = False
         if not self.compiled:
@@ -142,6 +159,13 @@ class Pointwise:
         out = np.empty((len(x), len(y)))
         with np.errstate(all="ignore"):
             self._matrix(self.function, np.ascontiguousarray(x), np.ascontiguousarray(y), out)
+        return out
+
+    def pairs(self, x: Array, y: Array) -> Array:
+        """The function between each row of x and the same row of y."""
+        out, loop = np.empty(len(x)), _compiled_loop(_pairs) if self.compiled else _pairs
+        with np.errstate(all="ignore"):
+            loop(self.function, np.ascontiguousarray(x), np.ascontiguousarray(y), out)
         return out
 
     def sums(self, x: Array, y: Array, w: Array, given: bool = True) -> tuple[Array, Array]:
@@ -162,7 +186,7 @@ class Direct(PairKernel):
     pairwise = True
 
     def __init__(self, function: Pointwise, space: Space) -> None:
-        self.function, self.space = function, space
+        self.function, self.space, self._warned = function, space, False
 
     def matrix(self, points: Array, others: Array) -> Array:
         return self.function.matrix(self.space.wrap(points), self.space.wrap(others))
@@ -171,6 +195,9 @@ class Direct(PairKernel):
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
     ) -> Field:
         y = self.space.wrap(sources)
+        if not (self.function.compiled or self._warned) and y.ndim > 1 and len(y) >= _MANY_ATOMS:
+            self._warned = True
+            warn(_IN_PYTHON, UserWarning)
         psi, gradient = self.function.sums(
             y if points is None else self.space.wrap(points), y, weights
         )

@@ -12,7 +12,7 @@ from wgf.geometry.measures import Cells, Density, cell_rule
 from wgf.geometry.space import Space, dot, per_point
 from wgf.geometry.spaces import Sphere
 from wgf.kernels.base import Correction, Field, OnMasses, PairKernel
-from wgf.kernels.convolution import Convolution
+from wgf.kernels.convolution import KINKED, SINGULAR, Convolution
 from wgf.kernels.profile import Profile
 
 #: Moving cells up to this many apart get the exact mean of W. Further out, Gauss nodes miss less
@@ -63,6 +63,12 @@ class RadialKernel(PairKernel):
         psi += self.profile.level * weights.sum()
         return Field(dot(weights, psi) / 2 if points is None else np.nan, psi, gradient)
 
+    def gradient(self, sources: Array, weights: Array) -> Array:
+        if not self.compiled:
+            return super().gradient(sources, weights)
+        table = self.profile.table
+        return table.sums(None, sources, weights, self.periods, self.geodesic, values=False)[1]
+
     def _on_any_space(self, points: Array, sources: Array, weights: Array) -> tuple[Array, Array]:
         psi, gradient = np.empty(len(points)), np.empty(points.shape)
         for rows in spans(len(points), 1 + 2**17 // sources.size):
@@ -83,7 +89,7 @@ class RadialKernel(PairKernel):
     def on_grid(self, cells: Density) -> OnMasses:
         if not self.has_fast_form(cells):
             return super().on_grid(cells)
-        return Convolution(self._on_offsets, cells, sharp=True)
+        return Convolution(self._on_offsets, cells, SINGULAR if self.profile.steep else KINKED)
 
     def _on_offsets(self, offsets: Sequence[Array]) -> Array:
         shortest = [z - p * np.round(z / p) if p else z for z, p in zip(offsets, self.periods)]

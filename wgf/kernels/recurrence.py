@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.jit import kernel
+from wgf._base.jit import helper, kernel
 from wgf._base.threads import run_tasks, spans
 from wgf.special import gegenbauer
 
@@ -19,8 +19,8 @@ _SINE = np.array([(-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -
 _COSINE = np.array([(-1) ** k / math.factorial(2 * k) for k in range(10, -1, -1)])
 
 
-@kernel
-def _variable(x: Array, scale: float, shift: float, t: Array, slope: Array) -> None:
+@helper
+def variable(x: Array, scale: float, shift: float, t: Array, slope: Array) -> None:
     """t = scale * x + shift, or cos(x) on [0, pi] if `scale` is 0; and dt/dx."""
     if scale != 0:
         for i in range(len(x)):
@@ -48,7 +48,7 @@ def _moments(
     previous, current = np.empty(_BLOCK), np.empty(_BLOCK)
     for start in range(0, len(x), _BLOCK):
         n, block = min(_BLOCK, len(x) - start), weights[start:]
-        _variable(x[start : start + n], scale, shift, t, previous)
+        variable(x[start : start + n], scale, shift, t, previous)
         for parity in range(2):
             for i in range(n if counts[parity] else 0):
                 square[i], previous[i] = t[i] * t[i], 0.0
@@ -88,7 +88,7 @@ def _clenshaw(
     far, near = np.empty(_BLOCK), np.empty(_BLOCK)
     for start in range(0, len(x), _BLOCK):
         n = min(_BLOCK, len(x) - start)
-        _variable(x[start : start + n], scale, shift, t, slope)
+        variable(x[start : start + n], scale, shift, t, slope)
         block = out[start : start + n]
         block[:] = 0.0
         for parity in range(2):

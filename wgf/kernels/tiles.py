@@ -7,28 +7,21 @@ Each tile takes one matrix product for its cosines, applies the kernel in cache,
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from wgf._base.checks import Array
-from wgf._base.jit import kernel
+from wgf._base.jit import helper, in_place_kernel
+from wgf._base.loops import add, dot
 from wgf._base.products import LANES, multiply
+from wgf._base.scratch import scratch
 from wgf._base.threads import run_tasks, serial_blas, spans
+from wgf.kernels.dot_products import arcsine_row, powers_row, relu_row, relu_slopes, terms
 
 #: RELU_SLOPE is RELU for a caller that wants only the gradients.
 RELU_SLOPE, RELU, ARCSINE, POWERS, SERIES = range(5)
-#: A series is cut where the rest is below this.
-TOLERANCE = 1e-12
 #: Neurons along a tile, and coordinates in one product, such that the operands stay in cache.
 _TILE, _DEPTH = 96, 200
-
-
-def _arccos_factor(degree: int) -> Array:
-    """arccos(t) / sqrt(1 - t) on [0, 1], as powers of t - 1/2."""
-    ratio = lambda u: np.arccos(u + 0.5) / np.sqrt(0.5 - u)
-    return Chebyshev.interpolate(ratio, degree, domain=(-0.5, 0.5)).convert(kind=Polynomial).coef
-
-
-_FINE, _QUICK = _arccos_factor(15), _arccos_factor(11)  # Good to 2e-14 and to 3e-11.
+#: Pairs times coordinates, below which waking a thread takes longer than it saves.
+_THREADED_WORK = 4e6
 
 
 class Side(NamedTuple):
@@ -55,66 +48,7 @@ def side(units: Array, weights: Array, series: tuple[Array, Array] | None = None
     return Side(units, weights, terms, slopes, *sums)
 
 
-@kernel
-def _arccos_ratio(size: float, powers: Array, count: int) -> float:
-    """Even and odd powers go in two chains, which the processor overlaps."""
-    u = size - 0.5
-    even, odd = powers[count - 2], powers[count - 1]
-    for n in range(count - 4, -1, -2):
-        even, odd = even * (u * u) + powers[n], odd * (u * u) + powers[n + 1]
-    return even + odd * u
-
-
-@kernel
-def _relu_slopes(t: Array) -> None:
-    for j in range(len(t)):
-        size = min(abs(t[j]), 1.0)
-        angle = np.sqrt(1 - size) * _arccos_ratio(size, _QUICK, 12) * (0.5 / np.pi)
-        t[j] = 0.5 - angle if t[j] > 0 else angle
-
-
-@kernel
-def _relu_row(t: Array, k: Array) -> None:
-    for j in range(len(t)):
-        size = min(abs(t[j]), 1.0)
-        root = np.sqrt(1 - size)
-        angle = root * _arccos_ratio(size, _FINE, 16) * (0.5 / np.pi)
-        slope = 0.5 - angle if t[j] > 0 else angle
-        k[j], t[j] = root * np.sqrt(1 + size) * (0.5 / np.pi) + slope * t[j], slope
-
-
-@kernel
-def _arcsine_row(t: Array, k: Array) -> None:
-    for j in range(len(t)):
-        size = min(abs(t[j]), 1 - 1e-16)
-        value = 1 - np.sqrt(1 - size) * _arccos_ratio(size, _FINE, 16) * (2 / np.pi)
-        k[j] = value if t[j] > 0 else -value
-        t[j] = (2 / np.pi) / np.sqrt((1 - size) * (1 + size))
-
-
-@kernel
-def _powers_row(t: Array, k: Array, c: Array, count: int, odd: bool, work: Array) -> None:
-    """A power series, four terms to a pass. If `odd`, `c` holds the odd terms alone."""
-    x, slope = work[0], work[1]
-    for j in range(len(t)):
-        x[j], k[j], slope[j] = t[j] * t[j] if odd else t[j], 0.0, 0.0
-    for n in range(count - 4, -1, -4):
-        c0, c1, c2, c3 = c[n], c[n + 1], c[n + 2], c[n + 3]
-        for j in range(len(t)):
-            u, value = x[j], k[j]
-            derivative, value = slope[j] * u + value, value * u + c3
-            derivative, value = derivative * u + value, value * u + c2
-            derivative, value = derivative * u + value, value * u + c1
-            slope[j], k[j] = derivative * u + value, value * u + c0
-    if odd:
-        for j in range(len(t)):
-            k[j], t[j] = k[j] * t[j], k[j] + 2 * x[j] * slope[j]
-    else:
-        for j in range(len(t)):
-            t[j] = slope[j]
-
-
-@kernel
+@helper
 def _series_row(
     t: Array, k: Array, a: Side, i: int, b: Side, j0: int, count: int, work: Array
 ) -> None:
@@ -136,27 +70,9 @@ def _series_row(
         t[j] = slope[j]
 
 
-@kernel
-def _terms(t: Array, tails: Array, odd: bool) -> int:
-    """How many terms this row needs: the rest is at most tails[n] |t|^(n - 1)."""
-    bits, largest = t.view(np.int64), 0
-    for j in range(len(t)):  # An integer maximum vectorises, and orders magnitudes as floats do.
-        largest = max(largest, bits[j] & 0x7FFFFFFFFFFFFFFF)
-    size = min(np.int64(largest).view(np.float64), 1.0)
-    stride = size**8 if odd else size**4
-    power = stride if odd else size**3
-    for count in range(4, len(tails), 4):
-        if tails[count] * power < TOLERANCE:
-            return count
-        power *= stride
-    return len(tails)
-
-
-@kernel
+@helper
 def _row(
-    kind: int,
-    c: Array,
-    odd: bool,
+    kernel: "Kernel",
     t: Array,
     k: Array,
     a: Side,
@@ -166,53 +82,40 @@ def _row(
     work: Array,
 ) -> None:
     """Put the kernel of a row of cosines in `k`, and its derivative in their place."""
+    kind, c, odd = kernel.kind, kernel.table, kernel.odd
     if kind == RELU:
-        _relu_row(t, k)
+        relu_row(t, k)
     elif kind == ARCSINE:
-        _arcsine_row(t, k)
+        arcsine_row(t, k)
     elif kind == POWERS:
-        _powers_row(t, k, c[0], _terms(t, c[1], odd), odd, work)
+        powers_row(t, k, c[0], terms(t, c[1], odd), odd, kernel.slopes, work)
     else:
-        _series_row(t, k, a, i, b, j0, _terms(t, c[1], False), work)
+        _series_row(t, k, a, i, b, j0, terms(t, c[1], False), work)
 
 
-@kernel
-def _dot(a: Array, b: Array) -> float:
-    total = 0.0
-    for j in range(len(a)):
-        total += a[j] * b[j]
-    return total
-
-
-@kernel
-def _add(target: Array, scale: float, source: Array) -> None:
-    for j in range(len(target)):
-        target[j] += scale * source[j]
-
-
-@kernel
+@helper
 def _transform(
-    kind: int, c: Array, odd: bool, tile: Array, a: Side, b: Side, i0: int, j0: int, same: bool
+    kernel: "Kernel", tile: Array, a: Side, b: Side, i0: int, j0: int, same: bool, work: Array
 ) -> None:
     """Turn a tile of cosines into the kernel's slopes, and add up its values."""
     columns, diagonal = min(_TILE, len(b.units) - j0), same and i0 == j0
-    k, work = np.empty(columns), np.empty((3, _TILE))
+    k, kind = work[3, :columns], kernel.kind
     weights, values, radial = b.weights[j0:], b.values[j0:][:columns], b.radial[j0:][:columns]
     for i in range(i0, min(i0 + _TILE, len(a.units))):
         t = tile[i - i0, :columns]
         if diagonal and kind >= POWERS:  # A series is slowest here, so the caller adds it.
             t[i - i0] = 0.0
-        _row(kind, c, odd, t, k, a, i, b, j0, work)
-        a.values[i] += _dot(k, weights)
+        _row(kernel, t, k, a, i, b, j0, work)
+        a.values[i] += dot(k, weights)
         if kind == SERIES:
-            a.radial[i] += _dot(work[1, :columns], weights)
+            a.radial[i] += dot(work[1, :columns], weights)
         if same and not diagonal:
-            _add(values, a.weights[i], k)
+            add(values, a.weights[i], k)
             if kind == SERIES:
-                _add(radial, a.weights[i], work[2])
+                add(radial, a.weights[i], work[2])
 
 
-@kernel
+@helper
 def _pack(side: Side, start: int, weighted: bool, out: Array) -> None:
     """Copy neurons from `start` into a buffer that is padded with zeros."""
     for i in range(len(out)):
@@ -221,78 +124,94 @@ def _pack(side: Side, start: int, weighted: bool, out: Array) -> None:
             scale, unit = side.weights[start + i] if weighted else 1.0, side.units[start + i]
             for k in range(size):
                 row[k] = scale * unit[k]
-        row[size:] = 0.0
+        for k in range(size, len(row)):
+            row[k] = 0.0
 
 
-@kernel
+@helper
 def _unpack(gradients: Array, side: Side, start: int) -> None:
     for i in range(min(len(gradients), len(side.units) - start)):
-        _add(side.gradients[start + i], 1.0, gradients[i])
+        add(side.gradients[start + i], 1.0, gradients[i])
 
 
-@kernel
+@in_place_kernel
 def _block(
-    kind: int, c: Array, odd: bool, a: Side, b: Side, bounds: tuple[int, int, int, int], same: bool
+    kernel: "Kernel",
+    a: Side,
+    b: Side,
+    bounds: tuple[int, int, int, int],
+    same: bool,
+    rows: Array,
+    columns: Array,
+    tiles: Array,
 ) -> None:
-    """Add the sums for a range of a's neurons against a range of b's, both ways if `same`."""
+    """Add the sums for a range of a's neurons against a range of b's, both ways if `same`.
+
+    The last three are buffers: for a's neurons, for a tile of b's, and of the width of a tile.
+    """
     first, last, size = bounds[0], bounds[1], a.units.shape[1]
-    height, width = -((first - last) // LANES) * LANES, -(-size // LANES) * LANES
-    mine, my_gradients = np.empty((height, width)), np.zeros((height, width))
-    my_weighted = np.empty((height if same else 0, width))
+    mine, my_weighted, my_gradients = rows[0], rows[1], rows[2]
+    whole, work, across = tiles[:_TILE], tiles[_TILE : _TILE + 4], tiles[_TILE + 4 :]
+    both = same and kernel.slopes
     _pack(a, first, False, mine)
-    _pack(a, first, True, my_weighted)
-    whole, across = np.empty((_TILE, _TILE)), np.empty((size, _TILE))
-    weighted, gradients = np.empty((_TILE, width)), np.empty((_TILE, width))
+    _pack(a, first, True, my_weighted[: len(mine) * both])
     for j0 in range(bounds[2], bounds[3], _TILE):
         real = min(_TILE, bounds[3] - j0)
-        columns = -(-real // LANES) * LANES
-        _pack(b, j0, True, weighted[:columns])
-        across[:, real:columns], gradients[:columns] = 0.0, 0.0
-        for j in range(real):
+        count, started = -(-real // LANES) * LANES, False
+        weighted, gradients = columns[0, :count], columns[1, :count]
+        _pack(b, j0, True, weighted[: count * kernel.slopes])
+        for j in range(count):
             for k in range(size):
-                across[k, j] = b.units[j0 + j, k]
+                across[k, j] = b.units[j0 + j, k] if j < real else 0.0
         for i0 in range(first, min(last, j0 + 1) if same else last, _TILE):
-            rows = slice(i0 - first, min(i0 - first + _TILE, height))
-            tile = whole[: rows.stop - rows.start, :columns]
+            part = slice(i0 - first, min(i0 - first + _TILE, len(mine)))
+            tile = whole[: part.stop - part.start, :count]
             for k in range(0, size, _DEPTH):
                 depth = slice(k, min(k + _DEPTH, size))
-                multiply(mine[rows, depth], across[depth, :columns], tile, k > 0)
-            if kind != RELU_SLOPE:
-                _transform(kind, c, odd, whole, a, b, i0, j0, same)
-            elif columns == _TILE:
-                _relu_slopes(whole[: len(tile)].reshape(-1))
+                multiply(mine[part, depth], across[depth, :count], tile, k > 0)
+            if kernel.kind != RELU_SLOPE:
+                _transform(kernel, whole, a, b, i0, j0, same, work)
+            elif count == _TILE:
+                relu_slopes(whole[: len(tile)].reshape(-1))
             else:
                 for i in range(len(tile)):
-                    _relu_slopes(whole[i, :columns])
-            multiply(tile, weighted[:, :], my_gradients[rows, :], True)
-            if same and i0 != j0:
-                multiply(tile.T, my_weighted[rows, :], gradients[:columns, :], True)
-        if same:
-            _unpack(gradients[:columns], b, j0)
-    _unpack(my_gradients, a, first)
+                    relu_slopes(whole[i, :count])
+            if kernel.slopes:  # In a block on the diagonal, a tile's first product is on it too.
+                begun = j0 > (i0 if same and first == bounds[2] else bounds[2])
+                multiply(tile, weighted[:, :], my_gradients[part, :], begun)
+            if both and i0 != j0:
+                multiply(tile.T, my_weighted[part, :], gradients[:, :], started)
+                started = True
+        if started:
+            _unpack(gradients, b, j0)
+    if kernel.slopes:
+        _unpack(my_gradients, a, first)
 
 
-@kernel
-def _apply(kind: int, c: Array, odd: bool, a: Side, b: Side, cosines: Array) -> None:
-    k, work = np.empty(cosines.shape[1]), np.empty((3, cosines.shape[1]))
+@in_place_kernel
+def _apply(kernel: "Kernel", a: Side, b: Side, cosines: Array, work: Array) -> None:
     for i in range(len(cosines)):
-        _row(kind, c, odd, cosines[i], k, a, i, b, 0, work)
-        for j in range(len(k)):
-            cosines[i, j] = k[j]
+        _row(kernel, cosines[i], work[3], a, i, b, 0, work)
+        for j in range(work.shape[1]):
+            cosines[i, j] = work[3, j]
 
 
 class Kernel(NamedTuple):
-    """A kind of kernel. For a series, `table` has its terms, and bounds on what follows each."""
+    """A kind of kernel. For a series, `table` has its terms, and bounds on what follows each.
+
+    Without `slopes`, only the values are summed.
+    """
 
     kind: int
     table: Array = np.zeros((2, 4))
     odd: bool = False
+    slopes: bool = True
 
     def matrix(self, a: Side, b: Side) -> Array:
         """The kernel between each of a's neurons and each of b's."""
         with serial_blas():
             cosines = a.units @ b.units.T
-        _apply(*self, a, b, cosines)
+        _apply(self, a, b, cosines, np.empty((4, len(b.units))))
         return cosines
 
     def gather(self, a: Side, b: Side) -> None:
@@ -310,9 +229,18 @@ class Kernel(NamedTuple):
 
         def run(task: tuple[slice, slice]) -> None:
             rows, columns = task
-            _block(*self, a, b, (rows.start, rows.stop, columns.start, columns.stop), a is b)
+            size = a.units.shape[1]
+            height, width = (-(-n // LANES) * LANES for n in (rows.stop - rows.start, size))
+            buffers = (
+                scratch("rows", 3, height, width),
+                scratch("columns", 2, _TILE, width),
+                scratch("tiles", _TILE + 4 + size, _TILE),
+            )
+            bounds = rows.start, rows.stop, columns.start, columns.stop
+            _block(self, a, b, bounds, a is b, *buffers)
 
-        run_tasks(run, tasks, lambda task: [part.start for part in task[: 1 + (a is b)]])
+        writes = lambda task: [part.start for part in task[: 1 + (a is b)]]
+        run_tasks(run, tasks, writes, a.units.size * len(b.units) > _THREADED_WORK)
 
 
 def power_kernel(powers: Array) -> Kernel:

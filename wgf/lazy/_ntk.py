@@ -1,8 +1,9 @@
 """The neural tangent kernel of a two-layer network."""
 
+import copy
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -63,6 +64,20 @@ class NTK(Kernel):
     def __repr__(self) -> str:
         rest = "" if self.width is None else f", width={self.width}, seed={self.seed}"
         return f"NTK({self.activation}, dim={self.dim}{rest})"
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, which a search of scikit-learn's can vary."""
+        return {name: getattr(self, name) for name in ("activation", "dim", "width", "seed")}
+
+    def set_params(self, **params: Any) -> Self:
+        """Become the kernel with these arguments changed."""
+        if unknown := sorted(params.keys() - (known := self.get_params())):
+            raise ValueError(f"NTK has no parameter {unknown[0]!r}. It has: {list(known)}.")
+        self.__dict__ = vars(NTK(**known | params))
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        return copy.copy(self)
 
     def _vanishes(self, X: Array) -> Array:
         return np.count_nonzero(X, axis=1) == 0

@@ -1,8 +1,12 @@
 """Figures and labels. Matplotlib is imported on first use."""
 
+import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,13 +28,52 @@ def panels(rows: int, columns: int) -> "tuple[Figure, list[Axes]]":
 
     size = (5.2 * columns, 3.6 * rows)
     figure, grid = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
+    if "inline" in plt.get_backend():
+        figure._ipython_display_ = partial(_show_once, figure)  # type: ignore[attr-defined]
     return figure, list(grid.ravel())
 
 
+def _show_once(figure: Any) -> None:
+    """A notebook shows a cell's value, and then each open figure. So this one is closed first."""
+    import matplotlib.pyplot as plt
+    from IPython.display import display
+
+    del figure._ipython_display_
+    plt.close(figure)
+    display(figure)
+
+
 def text(label: Any) -> str:
-    """A user's label, kept as text: no mathtext, and no hiding by a leading underscore."""
-    label = str(label).replace("$", r"\$")
+    """A user's label: mathematics where that is valid, and otherwise plain text.
+
+    Dollars open a formula only by Pandoc's rule, so "$5 and $6" is text. A leading underscore does
+    not hide the label.
+    """
+    label = str(label)
+    if "$" in label and not _is_mathematics(label):
+        label = re.sub(r"(?<!\\)\$", r"\\$", label)
     return " " + label if label.startswith("_") else label
+
+
+def _is_mathematics(label: str) -> bool:
+    from matplotlib.mathtext import MathTextParser
+
+    if "$" in re.sub(r"\\\$|\$[^\s$]([^$\n]*[^\s$])?\$(?!\d)", "", label):
+        return False
+    try:
+        return all(MathTextParser("path").parse(line) for line in label.splitlines())
+    except (ValueError, RecursionError):
+        return False
+
+
+def time_axis(ax: "Axes", times: Any) -> None:
+    """Label the x axis, and make it logarithmic if the frames are spaced so."""
+    positive = np.asarray(times)[np.asarray(times) > 0]
+    ax.set_xlabel("time")
+    if len(positive) > 3 and positive[-1] > 30 * positive[0]:
+        unevenness = lambda x: np.std(np.diff(x)) / np.mean(np.diff(x))
+        if unevenness(np.log(positive)) < unevenness(positive) / 2:
+            ax.set(xscale="log", xlim=positive[[0, -1]])
 
 
 def save_figure(draw: "Callable[[], Figure]", path: Path) -> None:

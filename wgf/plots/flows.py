@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.geometry.measures import Cells, Measure, as_measure
-from wgf.plots.canvas import axes, panels, text
+from wgf.plots.canvas import axes, panels, text, time_axis
 from wgf.plots.plane import density_in_the_plane
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def risk(runs: Any, ax: "Axes | None" = None) -> "Axes":
         ax.fill_between(times, low, high, color=colour, alpha=0.15, linewidth=0)
     if bands:
         ax.set_ylim(limits)
-    ax.set(xlabel="time", ylabel="risk")
+    ax.set_ylabel("risk")
+    time_axis(ax, max((run.times for run in runs.values()), key=len))
     if None not in runs:
         ax.legend()
     return ax
@@ -155,7 +156,8 @@ def spacetime(times: ArrayLike, measures: Sequence[Measure], ax: "Axes | None" =
     ax.figure.colorbar(
         mesh, ax=ax, label="density", extend="max" if top < image.max() else "neither"
     )
-    ax.set(xlabel="time", ylabel="x")
+    ax.set_ylabel("x")
+    time_axis(ax, times)
     return ax
 
 
@@ -167,7 +169,8 @@ def dissipation(times: ArrayLike, balance: Any, ax: "Axes | None" = None) -> "Ax
     for k, (name, curve) in enumerate(curves.items()):
         ax.plot(times, curve, label=name, **_style(k, 3))
     verdict = "" if np.isnan(balance.residual) else f", residual {balance.residual:.1e}"
-    ax.set(xlabel="time", ylabel="energy dissipated" + " (estimated)" * balance.estimated)
+    ax.set_ylabel("energy dissipated" + " (estimated)" * balance.estimated)
+    time_axis(ax, times)
     ax.legend(title=balance.status + verdict)
     return ax
 
@@ -180,7 +183,7 @@ def overview(
     In the plane the history is the first frame.
     """
     figure, grid = panels(2 if lines else 1, 2)
-    figure.suptitle(text(title), fontsize="medium")
+    figure.suptitle(text(title), fontsize="medium", wrap=True)
     barred = any(run.error_bars for run in runs.values())
     risk(runs, grid[0]).set_title("Risk" + ", with error bars as bands" * barred)
     rank = {"failed": 2, "passed": 1, "unmeasured": 0}

@@ -8,6 +8,8 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Measure
+from wgf.geometry.rectangles import Box, Torus
+from wgf.geometry.spaces import Euclidean
 from wgf.plots.canvas import text
 
 if TYPE_CHECKING:
@@ -44,6 +46,12 @@ def density_in_the_plane(measures: Mapping[Any, Measure], ax: "Axes") -> "Axes":
             ax.plot([], [], color=colour, linewidth=1.2, label=label)
     if grids:
         ax.set(xlim=_window(grids, 0), ylim=_window(grids, 1))
+    spaces, (width, height) = [m.space for m in measures.values()], ax.dataLim.size
+    if (
+        all(isinstance(s, Box | Torus | Euclidean) for s in spaces)
+        and 0.2 * width < height < 5 * width
+    ):
+        ax.set_aspect("equal")  # A ring must look like one.
     ax.set(xlabel="coordinate 0", ylabel="coordinate 1")
     if ax.get_legend_handles_labels()[0]:
         ax.legend()

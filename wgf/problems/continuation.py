@@ -32,7 +32,7 @@ def continued(flow: Flow, measure: Measure, time: float, coordinate: str | None)
         measure = flow.project(measure)
     elif size != flow.space.size and not (flow.reduction.build and size == 1 and coordinate == own):
         raise ValueError(
-            f"The run given as start has points with {size} coordinates, but this problem's have "
+            f"The start has points with {size} coordinates, but this problem's have "
             f"{flow.space.size}. Go on under a problem on the same space."
         )
     if own is None or flow.reduction.build is None:

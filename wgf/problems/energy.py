@@ -1,5 +1,6 @@
 """An energy: the sum of a risk, weight decay and an internal energy."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -108,7 +109,7 @@ class Energy:
 
     def finite(self, values: Array | float) -> Array:
         """Refuse values of the terms that are not finite."""
-        if not np.isfinite(np.sum(values)):
+        if not math.isfinite(np.add.reduce(values, None)):
             remedy = self.mean_field.pitfall or "Check them there, or rescale."
             raise SolverError(f"V, U or another term is not finite at these points. {remedy}")
         return np.asarray(values)

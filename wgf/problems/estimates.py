@@ -5,10 +5,12 @@ estimates, one from each half of the sample.
 """
 
 import bisect
+from functools import cache
 
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.jit import in_place_kernel
 from wgf._base.threads import by_blocks
 from wgf.geometry.measures import Measure, trusted_cells
 from wgf.geometry.space import Space, dot
@@ -25,9 +27,11 @@ def is_planar(flow: Flow) -> bool:
     return flow.line is None and flow.space.size == 2 and flow.space.axes is not None
 
 
+@cache
 def _levels(count: int, size: int) -> Array:
     """Ranks from first to last that cut a sample into `count` cells, smaller toward the ends."""
-    return np.round((size - 1) * np.sin(np.linspace(0, np.pi / 2, count + 1)) ** 2).astype(int)
+    ranks = np.round((size - 1) * np.sin(np.linspace(0, np.pi / 2, count + 1)) ** 2)
+    return np.unique(ranks.astype(int))
 
 
 def halves(x: Array) -> Array:
@@ -38,7 +42,7 @@ def halves(x: Array) -> Array:
 def entropy(line: Flow, x: Array) -> float:
     """int rho log rho, from a histogram on quantiles, with the usual n^(1/3) bins or so."""
     x = np.sort(x)
-    ranks = np.unique(_levels(int(2 * len(x) ** (1 / 3)), len(x)))
+    ranks = _levels(int(2 * len(x) ** (1 / 3)), len(x))
     cells = trusted_cells(x[ranks], np.diff(ranks) / (len(x) - 1), line.space)
     return line.energy.internal.entropy(cells)
 
@@ -62,12 +66,34 @@ def _turned(a: Array, b: Array, period: float) -> Array:
 def _knots(sample: Array) -> Array:
     """An odd number of knots, spaced by the cube root of the density so that gaps get some too."""
     size = sample.shape[1]
-    ranks = np.unique(_levels(min(400, size // 8), size))
+    ranks = _levels(min(400, size // 8), size)
     ranks = ranks[(ranks >= 8) & (ranks < size - 8)]
     x = sample[:, ranks].mean(0)
     places = np.append(0, np.cumsum(np.cbrt(np.diff(ranks) * np.diff(x) ** 2)))
     count = 2 * int(np.clip(size**0.3 / 2, 2, 16))
     return np.interp(np.linspace(0, places[-1], count + 1), places, x)
+
+
+@in_place_kernel
+def _add_hats(
+    x: Array, force: Array, T: float, knots: Array, cuts: Array, gram: Array, products: Array
+) -> None:
+    """Add the sums of f g and of f Psi' - T f' over sorted x, for the hats f and g."""
+    for k in range(len(knots) - 1):
+        low, high = cuts[k - 1] if k else 0, cuts[k] if k < len(cuts) else len(x)
+        own, pulls, left, scale = x[low:high], force[low:high], knots[k], knots[k + 1] - knots[k]
+        first = second = total = right = 0.0
+        for i in range(len(own)):
+            s = (own[i] - left) / scale
+            first, second = first + s, second + s * s
+            total, right = total + pulls[i], right + s * pulls[i]
+        right -= T * len(own) / scale
+        products[k] += total - right
+        products[k + 1] += right
+        gram[k, k] += len(own) - 2 * first + second
+        gram[k, k + 1] += first - second
+        gram[k + 1, k] += first - second
+        gram[k + 1, k + 1] += second
 
 
 def slope(line: Flow, mean_field: Functional, T: float, sample: Array) -> tuple[float, float]:
@@ -90,13 +116,7 @@ def slope(line: Flow, mean_field: Functional, T: float, sample: Array) -> tuple[
         return np.nan, np.nan
     gram, products = np.zeros((len(knots),) * 2), np.zeros((2, len(knots)))
     for x, pull, product in zip(sample, force.reshape(2, -1), products):
-        cuts = np.concatenate([[0], x.searchsorted(knots[1:-1]), [size]])
-        for k, width in enumerate(np.diff(knots)):
-            s, f = (x[cuts[k] : cuts[k + 1]] - knots[k]) / width, pull[cuts[k] : cuts[k + 1]]
-            first, second, right = s.sum(), dot(s, s), dot(s, f) - T * len(s) / width
-            product[k : k + 2] += f.sum() - right, right
-            cross = first - second
-            gram[k : k + 2, k : k + 2] += [[len(s) - first - cross, cross], [cross, second]]
+        _add_hats(x, pull, T, knots, x.searchsorted(knots[1:-1]), gram, product)
 
     def projected(every: int) -> tuple[float, float]:
         basis = np.array(

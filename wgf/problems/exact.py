@@ -17,9 +17,12 @@ def _line(law: Any, space: Interval) -> Line:
     return Line(law.cdf, max(low, space.a), min(high, space.b), law.ppf)
 
 
-def _titled(problem: Problem, title: str, exact: Callable[[float], Line] | None = None) -> Problem:
+def _titled(
+    problem: Problem, title: str, exact: Callable[[float], Line] | None = None, **arguments: float
+) -> Problem:
     flow = as_flow(problem)
-    return from_flow(replace(flow, recipe={**flow.recipe, "title": title}, exact=exact), Problem)
+    recipe = {**flow.recipe, "title": title, "arguments": arguments}
+    return from_flow(replace(flow, recipe=recipe, exact=exact), Problem)
 
 
 def gaussian(
@@ -50,7 +53,8 @@ def gaussian(
 
     V, U = lambda x: k * x**2 / 2, lambda x, y: c * (x - y) ** 2 / 2
     problem = Problem(V, U, space=space, initial=law(0), temperature=temperature)
-    return _titled(problem, "gaussian", lambda t: _line(law(t), space))
+    shown = {"stiffness": k, "coupling": c, "mean": mean, "variance": variance}
+    return _titled(problem, "gaussian", lambda t: _line(law(t), space), **shown)
 
 
 def porous_medium(exponent: float = 2.0, start: float = 2.0, reach: float = 5.0) -> Problem:
@@ -74,7 +78,9 @@ def porous_medium(exponent: float = 2.0, start: float = 2.0, reach: float = 5.0)
         return beta(power + 1, power + 1, -front, 2 * front)
 
     problem = Problem(space=space, initial=law(0), temperature=1.0, exponent=p)
-    return _titled(problem, "porous_medium", lambda t: _line(law(t), space))
+    return _titled(
+        problem, "porous_medium", lambda t: _line(law(t), space), start=start, reach=space.b
+    )
 
 
 def double_well(temperature: Any = 0.3, initial: Any = None) -> Problem:
@@ -99,4 +105,4 @@ def kuramoto(coupling: float = 2.0, temperature: Any = 0.5, initial: Any = None)
     initial = (lambda x: 1 - np.cos(x) / 2) if initial is None else initial
     U = lambda x, y: -K * np.cos(x - y)
     problem = Problem(None, U, space=Circle(), initial=initial, temperature=temperature)
-    return _titled(problem, "kuramoto")
+    return _titled(problem, "kuramoto", coupling=K)

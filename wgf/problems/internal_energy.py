@@ -53,6 +53,11 @@ class InternalEnergy:
         return self.exponent == 1 and not (self.tables or self.capped)
 
     @property
+    def porous(self) -> bool:
+        """Whether it is a power above 1 alone, which gives a density fronts."""
+        return self.exponent > 1 and not (self.tables or self.capped)
+
+    @property
     def capped(self) -> bool:
         """Whether there is a cap."""
         return self.cap < np.inf

@@ -18,7 +18,8 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.checks import Array
-from wgf._base.threads import run_tasks
+from wgf._base.jit import helper
+from wgf._base.threads import THREADED_CELLS, run_tasks
 from wgf.geometry import dual_norm, fisher_rao
 from wgf.geometry.grid import Grid, is_even, same_edges
 from wgf.geometry.measures import Atoms, Cells, Density, Measure
@@ -84,7 +85,8 @@ class Metric:
     def cell_slope(self, internal: InternalEnergy, cells: Density, psi: Array) -> float:
         """The slope from the mean of Psi over each cell, by differences across the faces."""
         phi = psi - internal.temperature * internal.log_volumes(cells.axis_edges[-1])
-        total = sum(run_tasks(partial(_transport_slope, internal), list(_faces(cells, phi))))
+        along, large = partial(_transport_slope, internal), phi.size > THREADED_CELLS
+        total = sum(run_tasks(along, list(_faces(cells, phi)), worth_it=large))
         if self.birth_death:
             phi = np.nan_to_num(psi, posinf=0) + internal.variation(cells)
             total += self.reaction_slope(cells.masses.ravel(), phi.ravel())
@@ -137,7 +139,7 @@ def slope_at_rest(internal: InternalEnergy, cells: Density) -> float:
     for rho, _, conductance in _faces(cells, cells.masses) if internal.present else ():
         face = (rho[:-1] + rho[1:]) / 2
         change = np.minimum(np.abs(np.diff(rho, axis=0)) / np.maximum(face, 1e-300), 1)
-        rise = internal.local(face).pressure_per_mass * change**3 / 12
+        rise = internal.local(face).pressure_per_mass * (change * change * change) / 12
         total += float(np.sum(face * rise * rise * conductance))
     return total
 
@@ -168,6 +170,7 @@ def log_mean(a: Array, b: Array) -> Array:
         return np.where(np.abs(b - a) <= 1e-5 * a, (a + b) / 2, (b - a) / (np.log(b) - np.log(a)))
 
 
+@helper
 def mean_rate(first: float, last: float) -> float:
     """The mean of a rate over a step, from its ends. Exact if it decays exponentially."""
     if min(first, last) <= 0 or abs(last - first) <= 1e-5 * first:

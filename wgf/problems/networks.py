@@ -15,6 +15,7 @@ from wgf.data.source import Examples, Source
 from wgf.geometry import symmetry
 from wgf.geometry.laws import Sampler, angle_law
 from wgf.geometry.starts import as_start, describe
+from wgf.kernels.losses import LOSSES
 from wgf.problems import risks
 from wgf.problems.architecture import Network
 from wgf.problems.energy import Energy
@@ -28,7 +29,6 @@ from wgf.problems.problem import as_flow, from_flow
 from wgf.problems.volume import AngleVolume
 from wgf.special.activations import as_trainable
 from wgf.terms.decay import Decay
-from wgf.terms.losses import LOSSES
 from wgf.terms.networks.zonal import ring_potential
 
 _LARGEST_DIM = 10**7

@@ -11,6 +11,7 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.geometry.laws import Sampler, Start, draw, uniform_directions
 from wgf.geometry.measures import Atoms
+from wgf.geometry.scipy_laws import as_frozen
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Euclidean, Sphere
 from wgf.geometry.starts import as_start
@@ -19,10 +20,10 @@ from wgf.problems.architecture import Network
 
 def as_law(law: Any, space: Space) -> Start:
     """`as_start`, where a number and a discrete law count too, and fill every coordinate."""
-    if isinstance(law, numbers.Real):
+    if isinstance(law := as_frozen(law), numbers.Real):
         law = Atoms([float(law)])
     elif hasattr(law, "pmf"):
-        low, high = law.ppf([1e-15, 1 - 1e-15])
+        low, high = law.ppf(np.array([1e-15, 1 - 1e-15]))
         values = getattr(getattr(law, "dist", law), "xk", np.arange(high - low + 1))
         values = values - values[0] + low
         law = Atoms(values, law.pmf(values) / law.pmf(values).sum())

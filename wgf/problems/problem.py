@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import warn
+from wgf._base.functions import ByValue
 from wgf.geometry.measures import Atoms, Cells, Measure
 from wgf.geometry.space import Space, as_space
 from wgf.geometry.starts import as_start
+from wgf.problems.description import describe
 from wgf.problems.energy import Energy
 from wgf.problems.flow import Flow
 from wgf.problems.internal_energy import InternalEnergy
@@ -114,9 +116,16 @@ class Problem:
         return self._flow.birth_death
 
     def __repr__(self) -> str:
-        T = self.temperature
-        heat = "with a temperature schedule" if callable(T) else f"at temperature {T:g}"
-        return f"<{self._flow.recipe['name']} on {self.space} {heat}>"
+        return f"<{describe(self._flow.settings, self.space)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A flow holds functions that have no name, which plain pickle cannot take."""
+        state = {name: value for name, value in vars(self).items() if name != "_reduced"}
+        return state | {"_flow": ByValue(self._flow)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        flow = state["_flow"]
+        vars(self).update(state, _flow=flow.value if isinstance(flow, ByValue) else flow)
 
     def at(self, time: float) -> "Problem":
         """The problem whose energy is, for all time, what this one's is at `time`."""

@@ -15,6 +15,7 @@ from wgf._base.errors import warn
 from wgf._base.threads import serial_blas
 from wgf.files import reading, storage, writing
 from wgf.files.record import Record
+from wgf.geometry.measures import Atoms, Density, Measure
 from wgf.problems.continuation import continued
 from wgf.problems.flow import Flow
 from wgf.problems.observables import as_observables
@@ -35,7 +36,7 @@ def solve(
     solver: Solver,
     times: ArrayLike,
     *,
-    start: Trajectory | None = None,
+    start: Trajectory | Measure | None = None,
     until: tuple[str, float] | None = None,
     accuracy: float | None = None,
     out: str | PathLike[str] | None = None,
@@ -54,6 +55,7 @@ def solve(
     start
         A run to go on from, with its last measure and time and with fresh noise. It may be of
         another problem or solver. `times` are on its clock, and the balance counts from there.
+        A measure takes the place of the problem's own start, at t = 0.
     until
         ``(name, level)``. The run ends where ``"risk"``, ``"energy"`` or an observable first
         crosses the level, with a last frame there. If it never does, there is a warning.
@@ -100,7 +102,7 @@ def solve(
         run = Run(job, solver, warn)
         if (older := with_stored_settings(solver, run.header, stored.record.header)) is not None:
             run = Run(job, older, warn)
-        require_same_run(path, stored.record, run.record())
+        require_same_run(path, stored.record, run.record(), run.job)
         if stored.record.complete:
             return judged(Trajectory(stored.record, run.job, run.stepper.solver), warn)
         run.take_over(stored, stack)
@@ -117,7 +119,7 @@ def _to_accuracy(
             raise ValueError(f"{path} holds a comparison, which cannot be resumed.")
         solver = with_stored_resolution(solver, stored.header)
         asked = Run(job, solver, ignore)
-        require_same_run(path, stored, asked.record())
+        require_same_run(path, stored, asked.record(), asked.job)
         run = Trajectory(stored, asked.job, asked.stepper.solver) if stored.complete else None
     keep = lambda best: best.save(path, overwrite=True) if path is not None else None
     best, shortfall = refine(run or attempts.run(solver), accuracy, attempts.run, keep)
@@ -131,10 +133,12 @@ def _from_its_start(flow: Flow, times: ArrayLike, start: Any) -> tuple[Flow, Arr
     """The flow from where the run starts, and the checked times."""
     if start is None:
         return flow, as_times(times)
+    if isinstance(start, Atoms | Density):
+        return continued(flow, start, 0.0, flow.reduction.coordinate), as_times(times)
     if not isinstance(start, Trajectory):
         raise TypeError(
-            f"start must be a run, from wgf.solve or wgf.load, but it is a {type(start).__name__}. "
-            "To start from a measure at t = 0, give it to the problem as initial."
+            "start must be a run, from wgf.solve or wgf.load, or a measure, but it is a "
+            f"{type(start).__name__}. Give a law or a function to the problem as initial."
         )
     if not len(start.times):
         raise ValueError("The run given as start has no finished frame. Resume it first.")

@@ -79,7 +79,8 @@ class Attempts:
             self._messages[run.stepper.solver] = messages
             return finished(run, self.progress, most_steps)
 
-    def warn_of(self, run: Trajectory) -> None:
-        """Give the warnings of an attempt."""
+    def warn_of(self, run: Trajectory, but: tuple[str, ...] = ()) -> None:
+        """Give the warnings of an attempt, `but` for those with any of these phrases."""
         for message in self._messages.get(run.solver, ()):
-            warn(message)
+            if not any(phrase in message for phrase in but):
+                warn(message)

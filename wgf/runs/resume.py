@@ -9,6 +9,8 @@ import numpy as np
 
 from wgf._base.schedule import SCHEDULE
 from wgf.files.record import Header, Record
+from wgf.runs.fingerprints import changed, fingerprints
+from wgf.runs.job import Job
 from wgf.solvers.protocol import COUNTS, STEPS, Solver
 
 
@@ -38,7 +40,7 @@ def _differences(stored: Any, asked: Any, name: str) -> Iterator[str]:
         and isinstance(asked, dict)
         and stored.get("name") == asked.get("name")
     ):
-        for key in stored | asked:
+        for key in (key for key in stored | asked if key != "arguments"):  # Those are for show.
             yield from _differences(stored.get(key), asked.get(key), f"{name} {key}")
     elif stored != asked:
         old, new = (v.get("name", v) if isinstance(v, dict) else v for v in (stored, asked))
@@ -50,9 +52,17 @@ def _differences(stored: Any, asked: Any, name: str) -> Iterator[str]:
             yield f"{name} is {old!r} in the file and {new!r} here"
 
 
-def require_same_run(path: Path, stored: Record, asked: Record) -> None:
+def for_a_file(record: Record, job: Job | None) -> Record:
+    """The record with the fingerprints of its job, which a run in memory does not pay for."""
+    if job is None or record.header.fingerprints is not None:
+        return record
+    found = fingerprints(job.flow, job.observables)
+    return replace(record, header=replace(record.header, fingerprints=found))
+
+
+def require_same_run(path: Path, stored: Record, asked: Record, job: Job) -> None:
     """Refuse to mix two runs in one file, and name what differs."""
-    old, new = stored.header, asked.header
+    old, new = stored.header, for_a_file(asked, job).header
     names = "problem", "solver", "observables", "until"
     found = [text for n in names for text in _differences(getattr(old, n), getattr(new, n), n)]
     if not np.array_equal(stored.requested, asked.requested):
@@ -62,6 +72,9 @@ def require_same_run(path: Path, stored: Record, asked: Record) -> None:
         found.append(f"the times differ ({old_times} in the file, {new_times} here)")
     elif list(old.schedules) != list(new.schedules):
         found.append("a schedule or a driven term depends on time in another way")
+    if not found:
+        others = changed(old.fingerprints or {}, new.fingerprints or {})
+        found = [f"{name} is another function" for name in others]
     if not found and (old.shapes, old.diagnostics) != (new.shapes, new.diagnostics):
         found.append("the frames have another shape")
     if found:

@@ -22,6 +22,7 @@ from wgf.geometry.stored import plain
 from wgf.problems.estimates import risk_noise
 from wgf.runs.balance import balance_floor
 from wgf.runs.job import Job, Warn
+from wgf.runs.resume import for_a_file
 from wgf.runs.sensitivity import is_unstable
 from wgf.runs.times import without_slivers
 from wgf.runs.until import Until
@@ -101,7 +102,8 @@ class Run:
 
     def stream_to(self, path: Path, overwrite: bool, stack: ExitStack) -> None:
         """Write the frames to a new file."""
-        self.file = writing.create(path, self.record(), self.stepper.state(), overwrite), path
+        record = for_a_file(self.record(), self.job)
+        self.file = writing.create(path, record, self.stepper.state(), overwrite), path
         stack.enter_context(self.file[0].file)
 
     def take_over(self, stored: writing.Reopened, stack: ExitStack) -> None:

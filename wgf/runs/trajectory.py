@@ -19,10 +19,12 @@ from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Measure
 from wgf.geometry.transport import interpolate
 from wgf.plots import flows
+from wgf.problems.description import describe
 from wgf.problems.predictor import Predictor
 from wgf.problems.problem import Problem
 from wgf.runs.balance import Balance
 from wgf.runs.job import Job
+from wgf.runs.resume import for_a_file
 from wgf.solvers.protocol import Solver
 
 if TYPE_CHECKING:
@@ -150,7 +152,7 @@ class Trajectory:
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write an HDF5 file that `load` reads back bit for bit."""
-        writing.save(storage.as_path(path), self._record, overwrite)
+        writing.save(storage.as_path(path), for_a_file(self._record, self._job), overwrite)
 
     def plot(self) -> "Figure":
         """Draw the risk and the balance, and the density if it lies on a line or in the plane."""
@@ -202,18 +204,6 @@ def span(run: Trajectory) -> str:
     if not len(run.times):
         return "no frames"
     return f"{len(run.times)} frames from t = {run.times[0]:g} to {run.times[-1]:g}"
-
-
-def describe(problem: dict[str, Any]) -> str:
-    """A problem's settings in one line."""
-    flat = {k: v for k, v in problem.get("data", {}).items() if k != "name"} | problem
-    name = lambda value: value["name"] if isinstance(value, dict) else value
-    shown = ["dim", "rank", "samples", "link", "activation", "loss", "bias", "delta", "noise"]
-    shown += ["ridge", "temperature", "birth_death"]
-    values = [f"{key}={name(flat[key])}" for key in shown if flat.get(key) or key == "temperature"]
-    values += [name(term) for term in problem.get("terms", ())]
-    where = f" on {name(problem['space']).removeprefix('custom ')}" * (name(problem) == "Problem")
-    return f"{problem.get('title', name(problem))}({', '.join(values)}){where}"
 
 
 def overview(runs: dict[str, Trajectory], verdict: str = "") -> "Figure":

@@ -4,18 +4,29 @@ Each distance costs an elliptic solve. So it is taken over a stretch of steps, w
 the density or its rate of change has moved far: the error is of second order in both.
 """
 
+import math
 from typing import NamedTuple
 
-import numpy as np
-
 from wgf._base.checks import Array
+from wgf._base.jit import in_place_kernel
 from wgf.geometry import dual_norm
 from wgf.geometry.measures import Density
 from wgf.problems.metric import mean_rate
 
 #: A stretch ends when the masses have changed by this much in L1, or when their rate of change is
 #: this far from its mean over the stretch.
-_CHANGE, _TURN = 0.04, 0.04
+_CHANGE = 0.04
+
+
+@in_place_kernel
+def _changes(marked: Array, masses: Array, rates: Array, span: float) -> tuple[float, float, float]:
+    """In L1: the change over a stretch, the rates, and the gap between what the two imply."""
+    moved = pace = turned = 0.0
+    for i in range(len(masses)):
+        change = masses[i] - marked[i]
+        moved, pace = moved + abs(change), pace + abs(rates[i])
+        turned += abs(rates[i] * span - change)
+    return moved, pace, turned
 
 
 class Ledger(NamedTuple):
@@ -31,14 +42,20 @@ class Ledger(NamedTuple):
     pace: float = 0.0
     fastest: float = 0.0
 
-    def is_due(self, marked: Array, masses: Array, time: float, rates: Array) -> bool:
-        """Whether to end the stretch from the masses `marked`. These now change at the `rates`."""
-        change, span = masses - marked, time - self.time
-        if (moved := np.abs(change).sum()) > _CHANGE or time > 2 * self.time:
+    def is_due(
+        self, marked: Array, masses: Array, time: float, rates: Array, rtol: float = 0.0
+    ) -> bool:
+        """Whether to end the stretch from the masses `marked`. These now change at the `rates`.
+
+        Stretches are longer if the steps' own `rtol` is above the error that they would have.
+        """
+        span, most = time - self.time, min(max(_CHANGE, 2.5 * math.sqrt(rtol)), 0.1)
+        moved, pace, turned = _changes(marked.ravel(), masses.ravel(), rates.ravel(), span)
+        if moved > most or time > 2 * self.time:
             return True
         noise = 1e-5 * self.fastest * span + 1e-12
-        long_step = abs(np.abs(rates).sum() - self.pace) * span > 2 * _TURN * moved + noise
-        return bool(long_step or np.abs(rates * span - change).sum() > _TURN * moved + noise)
+        long_step = abs(pace - self.pace) * span > 2 * most * moved + noise
+        return bool(long_step or turned > most * moved + noise)
 
     def up_to(
         self,
@@ -55,8 +72,8 @@ class Ledger(NamedTuple):
             return self
         moved = dual_norm.squared_distance(cells.with_masses(marked), cells, alpha, floor)
         # A chord is too short where the pace changes. This is exact if it decays exponentially.
-        if pace and self.pace and (x := min(abs(np.log(pace / self.pace)) / 2, 0.3)):
-            moved *= x / np.tanh(x)
+        if pace and self.pace and (x := min(abs(math.log(pace / self.pace)) / 2, 0.3)):
+            moved *= x / math.tanh(x)
         # The slope at the start may be infinite, and then the first stretch goes by its end.
         first = self.rate if self.time or self.rate < 2 * rate else rate
         slope = self.slope + span * mean_rate(first, rate)

@@ -16,11 +16,11 @@ TOO_ROUGH = 0.2
 
 def roughness(masses: Array) -> Array:
     """For a Gaussian, the sum of these is about the square of the cell width over the deviation."""
-    along = []
-    for k, count in enumerate(masses.shape):
-        bends = np.abs(np.diff(masses, 2, axis=k))
-        along.append(np.insert(bends, [0, count - 2], 0, axis=k) if count > 2 else 0 * masses)
-    return np.max(along, axis=0)
+    most = np.zeros(masses.shape)
+    for k in range(masses.ndim):
+        lines, inner = masses.swapaxes(0, k), most.swapaxes(0, k)[1:-1]
+        np.maximum(inner, np.abs(np.diff(lines, 2, axis=0)), out=inner)
+    return most
 
 
 def caveat(cells: Density) -> str | None:

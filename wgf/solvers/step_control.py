@@ -2,6 +2,8 @@
 
 import math
 
+from wgf._base.jit import helper
+
 #: A step's error is judged against at most this many times its own motion. Otherwise a small
 #: unstable mode could be wholly wrong within the tolerance.
 SMALL_MOTION = 1e3
@@ -18,6 +20,7 @@ def on_grid(count: int, step: float, end: float) -> float:
     return end if count * step > end - 1e-9 * step else count * step
 
 
+@helper
 def step_factor(error: float, order: int, least: float, most: float) -> float:
     """What to multiply a step by, given its error over the allowed one.
 

@@ -13,7 +13,7 @@ _ATOMS, _MOST_CALLS, _TRACE = 400, 3000, 1e-7
 
 def ranges(flow: Flow, duration: float) -> Array:
     """The ends of each axis, as rows. Those of a come from a rough run of a few atoms."""
-    ends = np.array([(axis.low, axis.high) for axis in flow.space.axes or ()])
+    ends = flow.space.corners.T
     if flow.space.is_bounded:
         return ends
     low, high = _pilot(flow, duration)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from wgf._base.checks import Array
-from wgf._base.jit import kernel
+from wgf._base.jit import helper, in_place_kernel
 
 TERMS = 10
 _MOST_PANELS = 20_000
@@ -31,7 +31,18 @@ class Unresolved(ValueError):
         self.place = place
 
 
-@kernel
+@helper
+def on_panel(rows: Array, p: int, x: float) -> tuple[float, float]:
+    """The value and the derivative at x, from row p of `Piecewise.packed`."""
+    u = (x - rows[p, TERMS]) * rows[p, TERMS + 1]
+    value, derivative = rows[p, TERMS - 1], 0.0
+    for k in range(TERMS - 2, -1, -1):
+        derivative = derivative * u + value
+        value = value * u + rows[p, k]
+    return value, derivative * rows[p, TERMS + 1]
+
+
+@in_place_kernel
 def _evaluate(x: Array, edges: Array, rows: Array, first: Array, out: Array, slope: Array) -> None:
     bins = len(first) - 1
     scale = bins / (edges[-1] - edges[0])
@@ -40,12 +51,7 @@ def _evaluate(x: Array, edges: Array, rows: Array, first: Array, out: Array, slo
         p = first[int(min(place, bins)) if place > 0 else 0]
         while p < len(rows) - 1 and x[i] > edges[p + 1]:
             p += 1
-        u = (x[i] - rows[p, TERMS]) * rows[p, TERMS + 1]
-        value, derivative = rows[p, TERMS - 1], 0.0
-        for k in range(TERMS - 2, -1, -1):
-            derivative = derivative * u + value
-            value = value * u + rows[p, k]
-        out[i], slope[i] = value, derivative * rows[p, TERMS + 1]
+        out[i], slope[i] = on_panel(rows, p, x[i])
 
 
 @dataclass(frozen=True, eq=False)

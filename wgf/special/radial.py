@@ -89,4 +89,4 @@ class RadialSeries:
 
 def terms_for(cosine: float) -> int:
     """The degree beyond which powers of this cosine are negligible."""
-    return int(4 - 32 / np.log(np.clip(np.nan_to_num(cosine), 1e-3, 1 - 1e-6)))
+    return int(4 - 32 / np.log(min(cosine, 1 - 1e-6) if cosine > 1e-3 else 1e-3))

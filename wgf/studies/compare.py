@@ -22,6 +22,7 @@ from wgf.solvers.protocol import Solver, as_solver
 from wgf.solvers.sgd import SGD
 from wgf.studies.comparison import Comparison, unique_names
 from wgf.studies.defaults import first_run, improved
+from wgf.studies.warm_up import compiling_ahead
 
 #: The default network has up to 2,000 neurons, and up to this many numbers in a frame.
 _NETWORK_NUMBERS = 200_000
@@ -63,22 +64,27 @@ def compare(
     attempts = {name: Attempts(Job(p, as_flow(p), frames)) for name, (p, _) in plans.items()}
     runs: dict[str, Trajectory] = {}
     shortfalls = []
+    later = [name for name in ("jko", "network") if name in plans and as_flow(problem).line]
     try:
-        for name, (_, solver) in plans.items():
-            if name == "jko" and "finite_volume" in skipped and not as_flow(problem).diffusive:
-                solver = JKO(order=2)  # Its coarser grid would smear what that one cannot resolve.
-            try:
-                runs[name] = (first_run if solvers is None else Attempts.run)(
-                    attempts[name], solver
-                )
-            except Unsuitable as error:
-                if solvers is not None:
-                    raise
-                skipped[name] = str(error)
-                continue
-            if accuracy is not None:
-                runs[name], shortfall = refine(runs[name], accuracy, attempts[name].run)
-                shortfalls += [shortfall.replace(solver.name, name, 1)] if shortfall else []
+        with compiling_ahead(later) as before:
+            for name, (_, solver) in plans.items():
+                before(name)
+                if name == "jko" and "finite_volume" in skipped and not as_flow(problem).diffusive:
+                    solver = JKO(
+                        order=2
+                    )  # Its coarser grid would smear what that one cannot resolve.
+                try:
+                    runs[name] = (first_run if solvers is None else Attempts.run)(
+                        attempts[name], solver
+                    )
+                except Unsuitable as error:
+                    if solvers is not None:
+                        raise
+                    skipped[name] = str(error)
+                    continue
+                if accuracy is not None:
+                    runs[name], shortfall = refine(runs[name], accuracy, attempts[name].run)
+                    shortfalls += [shortfall.replace(solver.name, name, 1)] if shortfall else []
         if not runs:
             raise ValueError(f"No solver can take this problem. {' '.join(skipped.values())}")
         comparison = Comparison(runs) if solvers is not None else improved(runs, attempts)

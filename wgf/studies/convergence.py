@@ -1,6 +1,5 @@
 """How the error falls as a setting is refined."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +8,15 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
-from wgf._base.errors import AccuracyWarning, warn
+from wgf._base.errors import warn
 from wgf.geometry.measures import Cells, Measure
 from wgf.geometry.transport import w2
 from wgf.plots.canvas import text
 from wgf.plots.rates import rate
 from wgf.problems.problem import Problem, as_flow
 from wgf.runs.driver import solve
+from wgf.runs.finish import Attempts
+from wgf.runs.job import Job
 from wgf.runs.times import as_times, thinned
 from wgf.runs.trajectory import Trajectory, record_of
 from wgf.solvers.finite_volume import FiniteVolume
@@ -152,11 +153,11 @@ def convergence(
         changes: dict[str, Any] = {vary: value}
         if offset:
             changes["seed"] = solver.seed + offset  # type: ignore[attr-defined]
-        with warnings.catch_warnings():  # Coarse runs are meant to be inaccurate.
-            warnings.filterwarnings(
-                "ignore", ".*(fails the energy balance|narrower than the grid)", AccuracyWarning
-            )
-            return solve(problem, replace(solver, **changes), frames)
+        attempt = Attempts(Job(problem, flow, frames))
+        result = attempt.run(replace(solver, **changes))
+        # Coarse runs are meant to be inaccurate.
+        attempt.warn_of(result, but=("fails the energy balance", "narrower than the grid"))
+        return result
 
     runs = [[run(value)] for value in settings]
     random = record_of(runs[0][0]).header.sampled

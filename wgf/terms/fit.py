@@ -1,6 +1,7 @@
 """A loss on finitely many moments of the measure."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,16 @@ from wgf.geometry.measures import cell_nodes
 from wgf.geometry.space import Space
 from wgf.kernels.base import NO_VALUES, Factors, Field
 from wgf.kernels.differences import gradients
+from wgf.kernels.losses import LOSSES, SEPARABLE, separable_slopes
+from wgf.kernels.recurrence import Basis, padded
 from wgf.terms import probing
 from wgf.terms.functional import CellForm, Functional
-from wgf.terms.losses import SEPARABLE
 from wgf.terms.term import Term
 
 #: Features are computed for this many numbers at a time.
 _BLOCK = 2**20
+#: Fewer values of the features than this do not repay a series.
+_WORTH_A_SERIES = 2000
 
 
 class Fit(Term):
@@ -78,7 +82,7 @@ class _Moments(Functional):
     def __init__(self, function: Any, target: Array, name: str, space: Space) -> None:
         self.function, self.target, self.name, self.space = function, target, name, space
         self.quadratic = name == "square"
-        self.constant = self.magnitude = float(np.mean(SEPARABLE[name](0 * target, target)[0]))
+        self.constant = self.magnitude = self._loss_of(0 * target)[0]
 
     def check(self, probes: Array) -> None:
         """Refuse features of the wrong shape, and find out whether they have kinks."""
@@ -100,6 +104,28 @@ class _Moments(Functional):
             )
         return values.reshape(len(x), count)
 
+    @cached_property
+    def _expansion(self) -> tuple[Basis, Array] | None:
+        """On a bounded line, the features as Chebyshev series with shape (terms, K), if they are.
+
+        The sums are then those of a smooth U, with no call of the features and no differences.
+        """
+        from scipy.fft import dct
+
+        if not (self.space.is_bounded_line and self.smooth and len(self.target) <= 4096):
+            return None
+        (low, high), count = self.space.ends, 512
+        nodes = low + (high - low) * (1 + np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
+        series = dct(values := self.features(nodes), axis=0) / count
+        series[0] /= 2
+        size = np.abs(values).max()
+        count = padded(len(np.trim_zeros(np.abs(series).max(1) > 1e-14 * size, "b")) or 1)
+        basis, mixture = Basis(2, count, (low, high)), np.cos(np.arange(len(self.target)) ** 2)
+        x = low + (high - low) * (np.arange(8192) + 0.5**0.5) / 8192  # For what the nodes miss.
+        gaps = basis.series(x, series[:count] @ mixture) - self.combined(x, mixture)
+        resolved = count < 480 and np.abs(gaps).max() <= 1e-11 * size
+        return (basis, series[:count].copy()) if resolved else None
+
     def _blocks(self, count: int) -> list[slice]:
         return spans(count, max(1, _BLOCK // len(self.target)))
 
@@ -108,8 +134,9 @@ class _Moments(Functional):
         return np.concatenate([self.features(x[rows]) @ shares for rows in self._blocks(len(x))])
 
     def _loss_of(self, outputs: Array) -> tuple[float, Array]:
-        losses, slopes = SEPARABLE[self.name](outputs, self.target)
-        return float(np.mean(losses)) - self.constant, slopes / len(slopes)
+        slopes = np.array(outputs, dtype=np.float64)
+        total = separable_slopes(LOSSES.index(self.name), slopes, self.target)
+        return total / len(slopes) - self.constant, slopes / len(slopes)
 
     def loss(self, sources: Array, weights: Array) -> tuple[float, Array]:
         """F without its constant, and its derivative in each moment."""
@@ -123,8 +150,14 @@ class _Moments(Functional):
     def field(
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
     ) -> Field:
-        energy, shares = self.loss(sources, weights)
         x = self.space.wrap(sources if points is None else points)
+        if len(x) * len(self.target) > _WORTH_A_SERIES and self._expansion is not None:
+            basis, series = self._expansion
+            moments = basis.moments(self.space.wrap(sources), weights, np.ones(len(series)))
+            energy, shares = self._loss_of(moments @ series)
+            heights = basis.series(x, series @ shares) if values else NO_VALUES
+            return Field(energy, heights, basis.series(x, series @ shares, derivative=True))
+        energy, shares = self.loss(sources, weights)
         psi = lambda at: self.combined(at, shares)
         return Field(energy, psi(x) if values else NO_VALUES, gradients(psi, x, self.space.walls))
 

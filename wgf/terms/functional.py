@@ -314,6 +314,9 @@ class Sum(Functional):
 
 
 def _added(forms: list[CellForm]) -> CellForm:
+    if len(forms) == 1:
+        return forms[0]
+
     def total(masses: Array, time: float) -> tuple[float, Array]:
         energies, fields = zip(*(form(masses, time) for form in forms))
         return sum(energies), sum(fields[1:], fields[0])

@@ -8,9 +8,12 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
+from wgf._base.threads import serial_blas
 from wgf.geometry.measures import Density
 from wgf.geometry.space import Space
+from wgf.geometry.spaces import Euclidean
 from wgf.kernels.base import Factors, Field, PairKernel
+from wgf.kernels.by_distance import MaybeRadial
 from wgf.kernels.low_rank import Windowed, compress
 from wgf.kernels.plane import OnRectangle, expanded
 from wgf.kernels.pointwise import Direct, Pointwise
@@ -70,6 +73,9 @@ class TwoBody(Functional):
     ) -> Field:
         return self.kernel.field(sources, weights, points, values)
 
+    def gradient(self, sources: Array, weights: Array) -> Array:
+        return self.kernel.gradient(sources, weights)
+
     def factors(self, edges: Array) -> Factors:
         return self.kernel.factors(edges)
 
@@ -81,7 +87,8 @@ class TwoBody(Functional):
 
         def form(masses: Array, time: float) -> tuple[float, Array]:
             psi = sums(masses)
-            return float(np.sum(masses * psi)) / 2, psi
+            with serial_blas():
+                return float(np.vdot(masses, psi)) / 2, psi
 
         return form
 
@@ -101,8 +108,7 @@ def two_body(U: Any, gradient: Any, space: Space, probes: Array, label: str) -> 
         each = lambda a, b: np.array([U(p, q) for p, q in zip(a, b)])
         _require_symmetric_and_finite(each, x, y)
         probing.require_periodic("U", lambda a: each(a, np.resize(x[0], a.shape)), space, x)
-    direct = OnRectangle if space.is_bounded_plane else Direct
-    kernel = kernel or direct(Pointwise(U, None, probes, probes), space)
+    kernel = kernel or _at_each_pair(Pointwise(U, None, probes, probes), space, probes)
     if gradient is not None:
         given, found = [gradient(p, y[0]) for p in x[:-1]], kernel.field(y[:1], np.ones(1), x[:-1])
         probing.require_gradient(label, "U", given, found.gradient, x[:-1], space)
@@ -122,6 +128,12 @@ def two_body(U: Any, gradient: Any, space: Space, probes: Array, label: str) -> 
         if space.is_bounded_line:
             term.pair_width = _narrowest(function, space)
     return term
+
+
+def _at_each_pair(function: Pointwise, space: Space, probes: Array) -> Direct:
+    if isinstance(space, Euclidean) and space.size > 1:
+        return MaybeRadial(function, space, probes)
+    return (OnRectangle if space.is_bounded_plane else Direct)(function, space)
 
 
 def _slices(U: Callable[[Array, Array], Array], space: Space) -> dict[float, Any]:

@@ -2,14 +2,19 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev
 
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
+from wgf.geometry.measures import cell_nodes
 from wgf.geometry.space import Space
 from wgf.kernels.pointwise import Pointwise
+from wgf.kernels.recurrence import Basis
+from wgf.special.piecewise import typical_size
 from wgf.special.relief import relief_of
 from wgf.special.survey import survey
 from wgf.terms import probing
@@ -95,6 +100,36 @@ class Tabulated(OneBody):
     def own_gradient(self, points: Array) -> Array:
         """The gradient from the values of V alone."""
         return self.evaluate(points)[1]
+
+    def relaxed(self) -> Functional:
+        return self._as_one_series
+
+    @cached_property
+    def _as_one_series(self) -> Functional:
+        """One Chebyshev series, which vectorises, if a short one has the gradient everywhere."""
+        x = cell_nodes(self.table.edges)[0].ravel()
+        slopes, ends = self.table(x)[1], self.space.ends
+        for count in (8, 16, 32) if self.smooth else ():
+            series = Chebyshev.interpolate(self.V, count - 1, ends)
+            allowed = 1e-7 * (np.abs(slopes) + typical_size(np.abs(slopes)))
+            if (np.abs(series.deriv()(x) - slopes) <= allowed).all():
+                return _Series(self, series.coef)
+        return self
+
+
+class _Series(OneBody):
+    """A table of V, with its gradient from a Chebyshev series."""
+
+    def __init__(self, table: Tabulated, series: Array) -> None:
+        self.table, self.series = table, series
+        self.magnitude, self.relief = table.magnitude, table.relief
+        self.basis = Basis(2, len(series), table.space.ends)
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        return self.table.evaluate(points)
+
+    def gradient(self, sources: Array, weights: Array) -> Array:
+        return self.basis.series(self.table.space.wrap(sources), self.series, derivative=True)
 
 
 class _Direct(OneBody):

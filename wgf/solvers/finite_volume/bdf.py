@@ -19,7 +19,7 @@ from wgf.geometry.measures import Density
 from wgf.problems.flow import Flow
 from wgf.problems.internal_energy import InternalEnergy
 from wgf.problems.metric import mean_rate
-from wgf.solvers.finite_volume import kernels
+from wgf.solvers.finite_volume import kernels, transfers
 from wgf.solvers.finite_volume.grid import GridStepper
 from wgf.solvers.protocol import ROUND_OFF, Frame, Solver
 from wgf.solvers.step_control import step_factor
@@ -29,6 +29,8 @@ from wgf.solvers.step_control import step_factor
 _MOST_GROWTH = 0.05
 #: Each repeated solve halves the gap in log rho, which starts at 46 at most; fronts take longer.
 _MOST_SOLVES = 60
+#: A forecast leaves each cell at least this share of its mass.
+LEAST_SHARE = 0.1
 
 
 class Trial(NamedTuple):
@@ -39,7 +41,7 @@ class Trial(NamedTuple):
     error: float
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     """Of some masses: the risk with weight decay, the energy, the slope and the fastest growth."""
 
     risk: float
@@ -48,14 +50,15 @@ class _Reading(NamedTuple):
     growth: float
 
 
-def face_diffusivity(internal: InternalEnergy, density: Array) -> Array:
-    """What stands for T between each two densities along the last axis.
+def face_diffusivity(internal: InternalEnergy, masses: Array, volume: float) -> Array:
+    """What stands for T at the face after each cell of each row.
 
     Without diffusion the flux tends to the upwind one, and is that by 1e-30.
     """
     if internal.linear:
-        return np.full(density[..., 1:].shape, max(internal.temperature, 1e-30))
-    density = np.maximum(density, kernels.EMPTY * density.max())
+        return np.full(masses.shape, max(internal.temperature, 1e-30))
+    density = np.hstack([masses, masses[:, :1]]) / volume
+    density = np.maximum(density, transfers.EMPTY * density.max())
     local, run = internal.local(density), np.diff(np.log(density))
     diffusivity = (local.diffusivity[..., 1:] + local.diffusivity[..., :-1]) / 2
     np.divide(np.diff(local.chemical_potential), run, diffusivity, where=np.abs(run) > 1e-4)
@@ -63,7 +66,10 @@ def face_diffusivity(internal: InternalEnergy, density: Array) -> Array:
 
 
 class BdfSteps(GridStepper):
-    """`known` counts the steps in BDF's history, which a subclass keeps."""
+    """`known` counts the steps in BDF's history, which a subclass keeps.
+
+    `last_psi` belongs to the masses that were read last.
+    """
 
     saved: tuple[str, ...] = ("masses", "sizes", "size", "known", "reading", "slope")
 
@@ -72,6 +78,7 @@ class BdfSteps(GridStepper):
         self.mean_field, masses = flow.energy.mean_field.on(first), self.masses
         self.log_volumes = flow.energy.internal.log_volumes(first.axis_edges[-1])
         self.size, self.known, self.slope = self.first_size, 0, 0.0
+        self.narrowest = 1.5 * max(axis.width for axis in self.axes)
         self.reading = self._read(masses, 0.0)
         self.require_finite(self.reading.energy)
         self.magnitude = flow.energy.mean_field.magnitude + abs(self.reading.risk)
@@ -94,41 +101,48 @@ class BdfSteps(GridStepper):
     def _speed(self) -> float:
         """The integral of the speed."""
 
-    def _read(self, masses: Array, time: float) -> _Reading:
-        time, cells, metric = self.flow.start_time + time, self.cells(masses), self.flow.metric
-        internal, (risk, psi) = self.flow.energy.internal.at(time), self.mean_field(masses, time)
-        growth = 0.0
+    def _read(self, masses: Array, time: float) -> Reading:
+        time += self.flow.start_time
+        risk, self.last_psi = self.mean_field(masses, time)
+        return self._reading(self.flow.energy.internal.at(time), masses, risk, self.last_psi)
+
+    def _reading(self, internal: InternalEnergy, masses: Array, risk: float, psi: Array) -> Reading:
+        cells, metric, growth = self.cells(masses), self.flow.metric, 0.0
         if metric.birth_death:
-            held = masses > kernels.EMPTY
+            held = masses > transfers.EMPTY
             growth = float(
                 metric.growth(masses[held], (psi + internal.variation(cells))[held]).max()
             )
         slope = metric.cell_slope(internal, cells, psi)
-        return _Reading(risk, risk + internal.value(cells), slope, growth)
+        return Reading(risk, risk + internal.value(cells), slope, growth)
 
     def _weights(self, dt: float, count: int, bdf: bool) -> tuple[Array, float]:
         weights = np.empty(kernels.ORDER)
-        return weights, kernels.history_weights(self.sizes, dt, count, bdf, weights)
+        return weights, kernels.compiled_history_weights(self.sizes, dt, count, bdf, weights)
 
     def _extrapolated(self, dt: float, count: int) -> Array:
         return self._history(self._weights(dt, count, False)[0])
 
+    def _psi_ahead(self, ahead: Array, time: float, dt: float) -> Array:
+        return self.mean_field(ahead, time)[1]
+
     def _attempt(self, later: float) -> Trial:
         dt, order, time = later - self.time, max(self.known, 1), self.flow.start_time + later
         # A forecast for the rates, which users' terms must be able to take as a measure.
-        ahead = np.maximum(self._extrapolated(dt, order), 0.1 * self.masses)
-        ahead /= ahead.sum()
+        ahead = np.maximum(self._extrapolated(dt, order), LEAST_SHARE * self.masses)
+        ahead *= 1 / ahead.sum()
         internal = self.flow.energy.internal.at(time)
-        phi = self.mean_field(ahead, time)[1] - internal.temperature * self.log_volumes
+        phi = self._psi_ahead(ahead, time, dt)
+        if internal.volume is not None:
+            phi = phi - internal.temperature * self.log_volumes
         for _ in range(_MOST_SOLVES):
             trial = self._solve(internal, phi, ahead, dt)
             if trial.error or not self._too_diffusive(internal, ahead, trial.masses):
                 break
-            ahead = np.sqrt(np.maximum(ahead, kernels.EMPTY) * trial.masses)
+            ahead = np.sqrt(np.maximum(ahead, transfers.EMPTY) * trial.masses)
         miss = self._miss(internal, trial.masses, self._extrapolated(dt, self.known + 1))
-        return trial._replace(
-            error=trial.error + (miss / (order + 1) if self.known else miss * miss)
-        )
+        error = trial.error + (miss / (order + 1) if self.known else miss * miss)
+        return Trial(trial.masses, trial.transfer, error)
 
     def _reaction(
         self, internal: InternalEnergy, phi: Array, ahead: Array, step: float
@@ -144,10 +158,10 @@ class BdfSteps(GridStepper):
 
     def _too_diffusive(self, internal: InternalEnergy, ahead: Array, new: Array) -> bool:
         """Whether fast diffusion has flooded cells that the forecast left all but empty."""
-        if internal.linear or (internal.exponent > 1 and not internal.tables):
+        if internal.linear or internal.porous:
             return False
         used, found = (
-            internal.local(np.maximum(m, kernels.EMPTY) / self.volume).diffusivity
+            internal.local(np.maximum(m, transfers.EMPTY) / self.volume).diffusivity
             for m in (ahead, new)
         )
         return bool(np.any((used > 1.2 * found + np.sum(new * found)) & (new > ahead)))
@@ -159,7 +173,9 @@ class BdfSteps(GridStepper):
         """
         gaps = np.abs(new - forecast)
         if not internal.linear:
-            diffusivity = internal.local(np.maximum(new, forecast) / self.volume).diffusivity
+            held = (larger := np.maximum(new, forecast)) > 1e-9 * transfers.EMPTY
+            gaps, new = gaps[held], new[held]
+            diffusivity = internal.local(larger[held] / self.volume).diffusivity
             gaps *= np.maximum(diffusivity / (np.sum(new * diffusivity) + 1e-300), 1)
         return float(gaps.sum())
 
@@ -183,7 +199,7 @@ class BdfSteps(GridStepper):
         if not self.flow.driven and (
             after.slope > before.slope or (internal.linear and internal.present)
         ):
-            allowed = kernels.small_motion(
+            allowed = kernels.compiled_small_motion(
                 self.masses.ravel(), trial.masses.ravel(), self.rtol, self.noise(round_off)
             )
         error = trial.error / allowed
@@ -194,15 +210,16 @@ class BdfSteps(GridStepper):
         if not after.energy <= (np.inf if self.flow.driven else before.energy + 10 * round_off):
             self.size, self.known = dt / 2, min(known, 1)
             return
-        old, new = self.cells(self.masses), self.cells(trial.masses)
-        self.require_no_blow_up(new, later, 1.5 * max(axis.width for axis in new.grid_axes))
+        new = self.cells(trial.masses)
+        self.require_no_blow_up(new, later, self.narrowest)
         self._remember(trial, later)
         if self.measured:
             # The slope at the start may be infinite, so the first step goes by its end.
             self.slope += dt * mean_rate(before.slope if self.steps else after.slope, after.slope)
-            self.work += self.flow.work(old, new, self.time, later)
+            self.work += self.flow.work(self.cells(self.masses), new, self.time, later)
             self.watch = self.watch.after(after.slope)
-        self.sizes, self.masses, self.reading = np.append(dt, self.sizes[:-1]), trial.masses, after
+        self.sizes = np.array([dt, *self.sizes[:-1].tolist()])
+        self.masses, self.reading = trial.masses, after
         self.time, self.steps = later, self.steps + 1
         self.size = min(fixed, 2 * dt) if fixed else dt * factor
         self.known = min(known + 1, 2 if fixed else kernels.ORDER)

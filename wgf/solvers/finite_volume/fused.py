@@ -4,7 +4,7 @@ import numpy as np
 
 from wgf.geometry.measures import Density, cell_nodes
 from wgf.problems.flow import Flow
-from wgf.solvers.finite_volume import kernels
+from wgf.solvers.finite_volume import kernels, transfers
 from wgf.solvers.finite_volume.grid import GridStepper
 from wgf.solvers.protocol import ROUND_OFF, Frame, Solver, Watch
 
@@ -44,10 +44,10 @@ class FusedSteps(GridStepper):
             internal.exponent,
             bool(self.space.period),
         )
-        self.scratch = np.ones((8, len(masses) + 2))
+        self.scratch = np.ones((9, len(masses) + 2))
         risk, energy, rate = kernels.energy_and_slope(self.grid, masses, 0, self.scratch)
         self.require_finite(energy, rate)
-        held = np.flatnonzero(masses > kernels.EMPTY)
+        held = np.flatnonzero(masses > transfers.EMPTY)
         low, high = float(held[0]), float(held[-1] + 1)
         self.progress = kernels.Progress(
             0.0, self.first_size, 0.0, 0.0, low, high, energy, risk, rate, 0.0, 0.0

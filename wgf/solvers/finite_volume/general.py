@@ -6,7 +6,7 @@ from wgf._base.checks import Array
 from wgf.geometry.measures import Density
 from wgf.problems.flow import Flow
 from wgf.problems.internal_energy import InternalEnergy
-from wgf.solvers.finite_volume import kernels
+from wgf.solvers.finite_volume import flux, kernels, transfers
 from wgf.solvers.finite_volume.bdf import BdfSteps, Trial, face_diffusivity
 from wgf.solvers.protocol import Solver
 
@@ -27,24 +27,22 @@ class GeneralSteps(BdfSteps):
         return self.masses + np.roll(transfer, 1) - transfer + weights @ self.sources
 
     def _solve(self, internal: InternalEnergy, phi: Array, ahead: Array, dt: float) -> Trial:
-        masses, levels = (np.append(x, x[0])[None] for x in (ahead, phi))
-        diffusivity = face_diffusivity(internal, masses / self.volume)
-        (forward,), (back,) = kernels.rates_along_rows(
-            diffusivity, masses, levels, self.volume, self.periodic
-        )
+        diffusivity = face_diffusivity(internal, ahead[None], self.volume)
+        rows = ahead[None], phi[None], self.axes[0]
+        (forward,), (back,) = flux.along_rows((0.0, 1.0, 1.0), diffusivity, *rows)
         weights, step = self._weights(dt, max(self.known, 1), True)
         base, new = np.maximum(self.masses + weights @ self.sources, 0), np.empty(len(ahead))
         transfer, diagonal = weights @ self.transfers, np.ones(len(ahead))
-        kernels.carry(base, transfer, new)
+        transfers.carry(base, transfer, new)
         if self.flow.birth_death:
             born, dying = self._reaction(internal, phi, ahead, step)
             new, diagonal = new + born, diagonal + dying
-        kernels.implicit_euler(forward, back, diagonal, step, new, self.scratch)
+        transfers.implicit_euler(forward, back, diagonal, step, new, self.scratch)
         transfer += step * (forward * new - back * np.roll(new, -1))
         if self.flow.birth_death:
             new /= new.sum()
-        elif step * internal.temperature > kernels.STIFF * self.volume**2:
-            kernels.mend_transfers(self.masses, new, forward, step, transfer)
+        elif step * internal.temperature > transfers.STIFF * self.volume**2:
+            transfers.mend_transfers(self.masses, new, forward, step, transfer)
         return Trial(new, transfer, 0.0)
 
     def _remember(self, trial: Trial, later: float) -> None:
@@ -61,7 +59,7 @@ class GeneralSteps(BdfSteps):
             return self.flow.metric.squared_distance(
                 self.cells(self.masses), self.cells(trial.masses)
             )
-        return self.volume**2 * kernels.squared_move(
+        return self.volume**2 * transfers.compiled_squared_move(
             self.masses, trial.masses, trial.transfer, self.periodic
         )
 

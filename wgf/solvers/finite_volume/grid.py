@@ -23,7 +23,8 @@ class GridStepper(Stepper):
         super().__init__(flow, duration, solver)
         self.first, self.masses, self.sizes = first, first.masses.copy(), np.ones(ORDER)
         self.constant_arrays = tuple(name for name in first.axes if name != "masses")
-        self.volume = float(np.prod([axis.width for axis in first.grid_axes]))
+        self.axes = first.grid_axes
+        self.volume = float(np.prod([axis.width for axis in self.axes]))
         # Cutting back transfers in the tails is not symmetric, and errs by a little of rtol.
         self.precision = max(self.precision, 3e-3 * self.rtol)
         # The first steps are of a lower order, so even fixed ones begin short.

@@ -119,18 +119,27 @@ class MovingCells(Lagrangian):
         square, pull = chain.mass_times(self.masses, x - anchor)
         return square / 2, pull
 
-    def _close(self, rows: Array, d: Array, room: float) -> Array:
-        """Push the two ends apart, or together, until their distance grows by exactly `room`."""
+    def _close(self, rows: Array, d: Array, room: float) -> tuple[Array, Array]:
+        """Push the two ends apart, or together, until their distance grows by exactly `room`.
+
+        Returns the step, and the load that does so.
+        """
         load = np.zeros(len(d))
         load[0], load[-1] = 1.0, -1.0
         response = chain.solve_on_face(rows, load, self.active, self.no_bounds)
-        return d + response * (d[-1] - d[0] - room) / (response[0] - response[-1])
+        push = (d[-1] - d[0] - room) / (response[0] - response[-1])
+        return d + response * push, load * push
 
     def _within(self, rows: Array, load: Array, bound: Array, room: float) -> tuple[Array, bool]:
         d, changed = chain.solve_within(rows, load, self.active, bound)
         closed = bool(self.period) and bool(d[-1] - d[0] > room)
         changed, self.closed = changed or closed != self.closed, closed
-        return (self._close(rows, d, room) if closed else d), changed
+        for _ in range(20 if closed else 0):  # The push may press more cells to a cap.
+            load = load + self._close(rows, d, room)[1]
+            d, again = chain.solve_within(rows, load, self.active, bound)
+            if not again:
+                break
+        return d, changed
 
     def direction(self, point: Iterate, tau: float, gradient: Array) -> tuple[Array, bool]:
         x, self.rows = (
@@ -143,7 +152,7 @@ class MovingCells(Lagrangian):
 
     def precondition(self, point: Iterate, tau: float, vector: Array) -> Array:
         d = chain.solve_on_face(self.rows, vector, self.active, self.no_bounds)
-        return self._close(self.rows, d, 0.0) if self.closed else d
+        return self._close(self.rows, d, 0.0)[0] if self.closed else d
 
     def move(self, x: Array, step: Array) -> Array:
         low, high, keep, least = self.limits
@@ -175,5 +184,6 @@ class MovingCells(Lagrangian):
         return self.square(d) / instant**2
 
     def costs(self, path: list[Array]) -> Array:
-        edges = np.array(path)
-        return transport.step_costs(edges[:-1], edges[1:], self.masses)
+        """Edges keep their order, so that is their own coupling's cost. POT measures the last."""
+        own = [self.square(after - before) for before, after in zip(path, path[1:-1])]
+        return np.append(own, transport.step_costs(path[-2][None], path[-1][None], self.masses))

@@ -19,8 +19,8 @@ from wgf.geometry import transport
 from wgf.problems.internal_energy import InternalEnergy
 from wgf.solvers.grids import under_cap
 from wgf.solvers.jko.blur import Blur
+from wgf.special import multigrid
 from wgf.special.anderson import fixed_point
-from wgf.special.multigrid import Multigrid
 
 #: Every cell has at least this mass during a step, so that the scalings stay within floats.
 FLOOR = 1e-30
@@ -131,5 +131,5 @@ def _across_a_jam(blur: Blur, masses: Array, full: Array, gap: Array) -> Array:
     """
     shape, (masses, full, gap) = gap.shape, np.atleast_2d(masses, full, gap)
     links = blur.links * [np.minimum(masses, np.roll(masses, -1, k)) for k in (0, 1)]
-    system = Multigrid(masses * np.where(full, 1e-5, 2.0), links, links)
-    return system.cycle(masses * gap * full).reshape(shape)
+    diagonal = masses * np.where(full, 1e-5, 2.0)
+    return multigrid.cycle(diagonal, links, links, masses * gap * full).reshape(shape)

@@ -10,7 +10,9 @@ from wgf.solvers.blow_up import for_cold_atoms
 from wgf.solvers.first_atoms import default_atoms, first_atoms
 from wgf.solvers.particles.blobs import with_blobs
 from wgf.solvers.particles.langevin import Langevin
+from wgf.solvers.particles.rings import RingSteps, stiff_rings
 from wgf.solvers.particles.runge_kutta import RungeKutta
+from wgf.solvers.particles.switching import Switching, can_switch
 from wgf.solvers.protocol import Solver, Stepper
 
 _FEWEST_BLOBS = 20
@@ -21,7 +23,8 @@ class Particles(Solver):
     """Solve the McKean-Vlasov equation for atoms.
 
     At T = 0 the step is Dormand and Prince's, of order 5, and a one-dimensional problem starts
-    from quadrature nodes. At T > 0 it is a Langevin step of weak order 2, from random draws.
+    from quadrature nodes. If a smooth flow is stiff, the steps become implicit by themselves.
+    At T > 0 it is a Langevin step of weak order 2, from random draws.
     Nonlinear diffusion makes the atoms blobs, which move without noise. Birth and death change
     the atoms' weights, and need atoms without noise.
 
@@ -84,10 +87,13 @@ class Particles(Solver):
         rtol = 4e-3 if noisy else fine if mean_field.smooth else rough
         chosen = replace(self, n=len(points), rtol=self.rtol or rtol)
         if not noisy:
+            if self.step is None and (rings := stiff_rings(flow, duration, weights)):
+                return RingSteps(flow, duration, chosen, points, rings, sampled)
             felt, radius = for_cold_atoms(flow, points, weights)
             if flow.diffusive:
                 felt = with_blobs(felt, points, weights)
-            stepper = RungeKutta(flow, duration, chosen, points, weights, felt, radius)
+            kind = Switching if self.step is None and can_switch(felt, points) else RungeKutta
+            stepper = kind(flow, duration, chosen, points, weights, felt, radius)
             stepper.sampled = sampled
             return stepper
         langevin = Langevin(flow, duration, chosen, points, weights)

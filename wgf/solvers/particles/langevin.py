@@ -20,6 +20,8 @@ from wgf.solvers.protocol import Frame, Solver, Stepper
 from wgf.terms.functional import Functional
 
 _MOST_WORK = 1e9  # Particle steps, which is some minutes.
+#: A stretch of steps between two estimates is at most this share of the time so far.
+_STRETCH = 0.02
 # The first label of each stream of random numbers.
 _STEP_NOISE, _BRIDGE_NOISE = range(2)
 
@@ -29,10 +31,19 @@ class Langevin(Stepper):
     otherwise in the plane.
 
     `rates` has the latest slope and its noise; `totals` the integrals of speed, slope and that
-    noise; and `increments` the last step's share of those.
+    noise; and `increments` the last stretch's share of those. On a line a stretch may be several
+    steps: `reckoned` has the times of its ends, and `marked` the atoms at the later one.
     """
 
-    saved = ("earlier", "before", "points", "size", "rates", "totals", "increments")
+    saved: tuple[str, ...] = (
+        "earlier",
+        "before",
+        "points",
+        "size",
+        "rates",
+        "totals",
+        "increments",
+    )
     constant_arrays = ("weights",)
     sampled = estimated = True
 
@@ -50,7 +61,9 @@ class Langevin(Stepper):
         self.line = flow.line if measurable else None
         self.planar = measurable and estimates.is_planar(flow)
         self.rates, self.totals, self.increments = np.zeros(2), np.full(3, np.nan), np.zeros(3)
+        self.marked, self.reckoned = points, np.zeros(2)
         if self.line is not None:
+            self.saved = (*self.saved, "marked", "reckoned")
             own = self.line is flow
             self.line_field = self.mean_field if own else self.line.energy.mean_field.relaxed()
             self.halves = estimates.halves(self._coordinate(points))
@@ -67,7 +80,7 @@ class Langevin(Stepper):
     def restore(self, state: Array) -> None:
         super().restore(state)
         if self.line is not None:
-            self.halves = estimates.halves(self._coordinate(self.points))
+            self.halves = estimates.halves(self._coordinate(self.marked))
 
     def refuse_if_stiff(self) -> None:
         """At default settings, a volume as narrow as a high-dimensional sphere's is refused."""
@@ -168,10 +181,20 @@ class Langevin(Stepper):
         self.before, self.points = self.points, x
         self.size = float(min(self._diffusive_step(), h / max(change / self.share, 0.7)))
         self.work += self._work(x, later)
-        if self.measured and (self.line is not None or self.planar):
+        if self.measured and (self.line is not None or self.planar) and self._is_due(h):
             distance, *rates = self._estimates(x, rounding)
-            self.increments = np.append(distance / h, h * (rates + self.rates) / 2)
+            since = self.earlier if self.planar else self.reckoned[1]
+            span = later - since
+            self.increments = np.append(distance / span, span * (rates + self.rates) / 2)
             self.rates, self.totals = np.array(rates), self.totals + self.increments
+            self.marked, self.reckoned = x, np.array([since, later])
+
+    def _is_due(self, h: float) -> bool:
+        """Estimates cost several steps. They can wait while the energy hardly changes."""
+        if self.planar or self.flow.driven or self.time >= self.duration:
+            return True
+        span = self.time + h - self.reckoned[1]
+        return not (span < _STRETCH * self.time and span * self.rates[0] < 0.005 * self.totals[1])
 
     def _estimates(self, x: Array, h: float) -> Array:
         """The last step's squared length, and the slope and its noise at its end."""
@@ -218,7 +241,9 @@ class Langevin(Stepper):
         return doubts | unresolved(self.flow.energy_at(self.time), self.space, self.points, length)
 
     def frame(self, time: float) -> Frame:
-        x, totals, work, space = self.points, self.totals, self.work, self.space
+        x, work, space = self.points, self.work, self.space
+        since, until = (self.earlier, self.time) if self.planar else self.reckoned
+        totals = self.totals + (time - until) / ((until - since) or 1.0) * self.increments
         if time < self.time:
             h, T = self.time - self.earlier, self._temperature(time)
             s = (time - self.earlier) / h
@@ -226,7 +251,6 @@ class Langevin(Stepper):
             x = space.exp(self.before, s * space.log(self.before, x))
             # On the angle, a plain bridge: the volume's push is already in both of its ends.
             x = space.diffuse(x, 2 * T * h * s * (1 - s), rng.standard_normal(x.shape))
-            totals = totals - (1 - s) * self.increments
             work += self._work(x, time) - self._work(self.points, self.time)
         atoms = trusted_atoms(space.wrap(x).copy(), self.weights, space)
         energy = self.flow.energy_at(time)

@@ -11,18 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.doubts import Doubt
-from wgf.geometry import fisher_rao, transport
+from wgf.geometry import fisher_rao
 from wgf.geometry.measures import Atoms, normalised_weights, trusted_atoms
 from wgf.geometry.space import dot
 from wgf.problems.flow import Flow
 from wgf.solvers.features import steps_over
 from wgf.solvers.kinks import Traps, merged
-from wgf.solvers.protocol import ROUND_OFF, Frame, Solver, Stepper
+from wgf.solvers.particles.atoms import AtomStepper
+from wgf.solvers.protocol import ROUND_OFF, Frame, Solver
 from wgf.solvers.step_control import SMALL_MOTION, step_factor
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     """Points, and what the log of each weight has gained, which is empty if weights are fixed."""
 
     points: Array
@@ -38,19 +38,19 @@ class _Step(NamedTuple):
     velocities: Array
     growths: Array
     weights: list[Array]
-    end: _State
+    end: State
     energy: float
     closed: Array
 
 
-class RungeKutta(Stepper):
+class RungeKutta(AtomStepper):
     """The Dormand-Prince pair, with every stage carried back onto the space.
 
     `totals` has the integrals of speed and slope, and `increments` the last step's share of them.
-    `felt` is the flow as atoms feel it, with any smoothing. They resolve clumps down to `radius`.
+    The atoms resolve clumps down to `radius`.
     """
 
-    saved = (
+    saved: tuple[str, ...] = (
         "earlier",
         "before",
         "points",
@@ -74,21 +74,15 @@ class RungeKutta(Stepper):
     ) -> None:
         from scipy.integrate import RK45
 
-        super().__init__(flow, duration, solver)
-        self.tableau, self.mean_field = RK45, felt.energy.mean_field
-        self.felt, self.radius = felt, radius
-        self.constant_arrays = () if flow.birth_death else ("weights",)
+        super().__init__(flow, duration, solver, points, weights, felt)
+        self.tableau, self.radius = RK45, radius
         self.traps = Traps.of(self.space, self.mean_field)
-        self.origin = self.before = self.points = points
-        self.first_weights, self.earlier = weights, 0.0
+        self.before, self.points, self.earlier = points, points, 0.0
         self.gains_before = self.gains = np.zeros(len(points) if flow.birth_death else 0)
         self.velocity, self.growth, self.energy = self._rates(points, weights, 0.0)
         if not (np.isfinite(self.energy) and np.isfinite(self.velocity).all()):
             raise self.not_finite()
         self.first_energy = self.energy
-        self.length = trusted_atoms(points, weights, self.space).spread()
-        if self.length < 1e-9 * np.abs(points).max() or not self.length:
-            self.length = 1.0
         pace = np.sqrt(self._slope(weights, self.velocity, self.growth))
         self.size = float(min(duration, 0.05 * self.length / pace) if pace else duration)
         self.totals, self.increments = np.zeros(2), np.zeros(2)
@@ -96,7 +90,10 @@ class RungeKutta(Stepper):
 
     def restore(self, state: Array) -> None:
         super().restore(state)
-        start, self.last = _State(self.before, self.gains_before), None
+        self._redo_last_step()
+
+    def _redo_last_step(self) -> None:
+        start, self.last = State(self.before, self.gains_before), None
         weights = self._weights(start.gains)
         self.velocity, self.growth, _ = self._rates(start.points, weights, self.earlier)
         if self.steps:
@@ -106,7 +103,7 @@ class RungeKutta(Stepper):
     def _weights(self, gains: Array) -> Array:
         return normalised_weights(self.first_weights, gains) if gains.any() else self.first_weights
 
-    def _atoms(self, state: _State) -> Atoms:
+    def _atoms(self, state: State) -> Atoms:
         return trusted_atoms(state.points, self._weights(state.gains), self.space)
 
     def _rates(
@@ -133,17 +130,17 @@ class RungeKutta(Stepper):
         return self.space.retract(move)
 
     def _combined(
-        self, start: _State, velocities: Array, growths: Array, shares: Array, closed: Array
-    ) -> _State:
+        self, start: State, velocities: Array, growths: Array, shares: Array, closed: Array
+    ) -> State:
         gains = start.gains + shares @ growths[: len(shares)] if len(start.gains) else start.gains
         points = self._moved(start.points, velocities, shares)
         if self.mean_field.sticky and np.isfinite(points).all():
             points = merged(start.points, self._weights(gains), points)
         if self.traps is not None:
             points = self.traps.caught(start.points, points, closed)
-        return _State(points, gains)
+        return State(points, gains)
 
-    def _try(self, start: _State, early: float, late: float) -> _Step:
+    def _try(self, start: State, early: float, late: float) -> _Step:
         tableau, h = self.tableau, late - early
         velocities, growths = np.empty((7, *start.points.shape)), np.empty((7, len(start.gains)))
         velocities[0], growths[0], weights = (
@@ -168,7 +165,7 @@ class RungeKutta(Stepper):
 
     def _dense(self, step: _Step, fraction: float) -> Atoms:
         shares = (self.time - self.earlier) * self.tableau.P @ fraction ** np.arange(1, 5)
-        start = _State(self.before, self.gains_before)
+        start = State(self.before, self.gains_before)
         return self._atoms(
             self._combined(start, step.velocities, step.growths, shares, step.closed)
         )
@@ -177,7 +174,7 @@ class RungeKutta(Stepper):
         later = self.next_fixed_time() if self.fixed_step else self.next_time(self.size)
         h = later - self.time
         with np.errstate(all="ignore"):
-            step = self._try(_State(self.points, self.gains), self.time, later)
+            step = self._try(State(self.points, self.gains), self.time, later)
             accepted = self._stable(step, later) if self.fixed_step else self._accurate(step, h)
         if not accepted:
             return
@@ -233,7 +230,7 @@ class RungeKutta(Stepper):
     def _stable(self, step: _Step, later: float) -> bool:
         allowed = 1e4 * self._round_off() + 1e-2 * abs(self.first_energy + self.work - self.energy)
         if self.felt.driven:  # The energy may rise by the work, of which this is twice a bound.
-            ends = self._atoms(_State(self.points, self.gains)), self._atoms(step.end)
+            ends = self._atoms(State(self.points, self.gains)), self._atoms(step.end)
             allowed += 2 * sum(abs(self.felt.work(end, end, self.time, later)) for end in ends)
         if not step.energy + 0 * np.sum(step.velocities[-1]) <= self.energy + allowed:
             raise self.failure(
@@ -242,16 +239,18 @@ class RungeKutta(Stepper):
             )
         return True
 
+    def _square(self, v: Array) -> float:
+        """The mean square. The metric alone would all but ignore a very mobile coordinate."""
+        return float(max(self.space.squared_norms(v).sum(), np.vdot(v, v))) / len(v)
+
     def _accurate(self, step: _Step, h: float) -> bool:
-        square = lambda v: float(np.mean(self.space.squared_norms(v)))
+        square = self._square
         scale = self.length + np.sqrt(square(self.points - self.origin))
-        allowed, (first, last) = self.rtol * scale, map(square, step.velocities[[0, -1]])
-        if (
-            last > first and self.mean_field.smooth
-        ):  # A small motion that grows will not stay small.
-            allowed = min(
-                allowed, self.rtol * SMALL_MOTION * h * np.sqrt(last) + 1e-14 * scale + 1e-13 * h
-            )
+        first, last = square(step.velocities[0]), square(step.velocities[-1])
+        allowed = self.rtol * scale
+        if last > first and self.mean_field.smooth:  # A small motion that grows will not stay so.
+            small = self.rtol * SMALL_MOTION * (h * np.sqrt(last)) + 1e-14 * scale + 1e-13 * h
+            allowed = min(allowed, small)
         estimate = np.einsum("k,k...->...", self.tableau.E, step.velocities)
         error = h * np.sqrt(square(estimate)) / allowed
         if len(self.gains):
@@ -268,7 +267,7 @@ class RungeKutta(Stepper):
         return bool(error <= 1)
 
     def frame(self, time: float) -> Frame:
-        atoms, value = self._atoms(_State(self.points, self.gains)), self.energy
+        atoms, value = self._atoms(State(self.points, self.gains)), self.energy
         totals, work, h = self.totals, self.work, self.time - self.earlier
         if (step := self.last) is not None and time < self.time:
             s = (time - self.earlier) / h
@@ -284,42 +283,4 @@ class RungeKutta(Stepper):
             )
             totals = totals - self.increments + np.clip(done, 0, self.increments)
             work += self._work(step, s) - self._work(step, 1.0)
-        crossable = self.measured and self.steps and atoms.points.ndim > 1
-        coupling = self._coupling(atoms.points) if crossable else 1.0
-        value += self.mean_field.constant
-        risk = value - self.felt.energy.penalty(atoms)
-        atoms = trusted_atoms(self.space.wrap(atoms.points).copy(), atoms.weights, self.space)
-        return Frame(
-            atoms,
-            risk,
-            value,
-            totals[0],
-            totals[1],
-            work,
-            self.watch.zigzag,
-            {"coupling": coupling},
-        )
-
-    def _coupling(self, x: Array) -> float:
-        """On 48 atoms, the exact W2^2 of this step so far, over its squared displacement."""
-        some = slice(None, None, -(-len(x) // 48))
-        cost = self.space.squared_distances(self.before[some], x[some])
-        weights = np.full(len(cost), 1 / len(cost))
-        direct = float(cost.diagonal().mean())
-        if direct < (1e-6 * self.length) ** 2:
-            return 1.0
-        return transport.plan_between_labels(cost, weights).cost / direct
-
-    def doubts(self, frame: Frame) -> Doubt:
-        fast = self.flow.diffusive and self.flow.energy.internal.is_fast
-        return super().doubts(frame) | Doubt.TAILS * fast
-
-    def inspect(self, frame: Frame) -> str | None:
-        steady = self.mean_field.smooth and not (self.fixed_step or self.felt.driven)
-        if self.steps > 5000 and steady and not self.flow.diffusive:
-            return "explicit steps are slow, as the flow is stiff. JKO(order=2) takes long ones."
-        if frame.diagnostics["coupling"] > 0.9:
-            return None
-        return (
-            "atoms pass each other within a step, so the speed is overstated. Use a smaller step."
-        )
+        return self._frame_of(atoms, self.before, value, totals, work)

@@ -8,6 +8,8 @@ from wgf._base.checks import Array
 from wgf._base.functions import signature
 from wgf._base.products import LANES
 from wgf.geometry.measures import trusted_atoms
+from wgf.kernels.losses import LOSSES
+from wgf.kernels.neurons import compiled
 from wgf.problems.architecture import Network
 from wgf.problems.flow import Flow
 from wgf.solvers.protocol import Frame, Stepper
@@ -90,15 +92,15 @@ class Descent(Stepper):
         """The weights after steps of these sizes from number `first`, and the reach they took."""
         model, (X, y), reach = self.model, self._examples(first, len(sizes)), self.reach
         rate, units = model.rate if model.trained else 0.0, model.data.dim * model.sphere
-        loss = kernels.LOSSES.index(model.coding.loss)
+        loss = LOSSES.index(model.coding.loss)
         steps = kernels.single_steps if self.grouped else kernels.batch_steps
         while True:
             try:
-                table = model.activation.table(reach)
+                activation = compiled(model.activation, reach)
             except ValueError:  # The neurons are further out than the activation can be tabulated.
                 raise self._diverged(sizes, 0) from None
-            rule = kernels.Rule(sizes, loss, rate, model.ridge, units, table.hinges, *table.packed)
-            outer, inner, done = steps(rule, a, w, self.padded_weights, X, y)
+            rule = kernels.Rule(sizes, loss, rate, model.ridge, units)
+            outer, inner, done = steps(rule, activation, a, w, self.padded_weights, X, y)
             if not np.max([np.abs(outer).max(), np.abs(inner).max(), reach]) < _DIVERGED:
                 raise self._diverged(sizes, done)
             if done == len(sizes):

@@ -11,72 +11,28 @@ from typing import NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.jit import inlined_kernel, kernel
+from wgf._base.jit import kernel
 from wgf._base.products import multiply
-from wgf.special.piecewise import TERMS
+from wgf.kernels.losses import to_slopes
+from wgf.kernels.neurons import Compiled, activate
 
 #: Single examples go in groups of this many.
 GROUP = 12
-LOSSES = "square", "logistic", "exponential", "softmax"
-_SQUARE, _LOGISTIC, _EXPONENTIAL, _SOFTMAX = range(4)
 
 
 class Rule(NamedTuple):
-    """The update's constants, and the activation as `Piecewise.hinges` and `Piecewise.packed`."""
+    """The update's constants."""
 
     sizes: Array  # Of each step.
     loss: int  # Its place in LOSSES.
     outer_rate: float  # 0 if a is fixed.
     ridge: float
     units: int  # This many first rows of w are held to length 1.
-    hinges: Array
-    edges: Array
-    rows: Array
-    first: Array
-
-
-@kernel
-def _activate(rule: Rule, z: Array, value: Array, slope: Array) -> bool:
-    """Look up the activation's table, or return False if z is beyond it."""
-    if len(rule.hinges):  # Piecewise linear: a line, plus a hinge at each kink.
-        outside = 0
-        for i in range(len(z)):
-            value[i], slope[i] = rule.hinges[0, 0] + rule.hinges[0, 1] * z[i], rule.hinges[0, 1]
-            outside += not abs(z[i]) < rule.edges[-1]
-        for k in range(1, len(rule.hinges)):
-            corner, turn = rule.hinges[k, 0], rule.hinges[k, 1]
-            for i in range(len(z)):
-                value[i] += turn * max(z[i] - corner, 0.0)
-                slope[i] += turn if z[i] > corner else 0.0
-        return outside == 0
-    edges, rows, reach = rule.edges, rule.rows, rule.edges[-1]
-    scale = (len(rule.first) - 1) / (2 * reach)
-    for i in range(len(z)):
-        if not abs(z[i]) < reach:
-            return False
-        p = np.uint64(rule.first[np.uint64((z[i] + reach) * scale)])
-        while z[i] > edges[p + np.uint64(1)]:
-            p += np.uint64(1)
-        u = (z[i] - rows[p, TERMS]) * rows[p, TERMS + 1]
-        total, derivative = rows[p, TERMS - 1], 0.0
-        for k in range(TERMS - 2, -1, -1):
-            derivative = derivative * u + total
-            total = total * u + rows[p, k]
-        value[i], slope[i] = total, derivative * rows[p, TERMS + 1]
-    return True
-
-
-@inlined_kernel
-def _descent(loss: int, f: float, y: float) -> float:
-    """Minus the derivative in f of a loss that takes each output by itself."""
-    if loss == _SQUARE:
-        return y - f
-    return y / (1 + np.exp(y * f)) if loss == _LOGISTIC else y * np.exp(-y * f)
 
 
 @kernel
 def single_steps(
-    rule: Rule, outer: Array, w: Array, weights: Array, X: Array, y: Array
+    rule: Rule, activation: Compiled, outer: Array, w: Array, weights: Array, X: Array, y: Array
 ) -> tuple[Array, Array, int]:
     """One example a step, and one output. m and d are multiples of the vector width.
 
@@ -86,7 +42,7 @@ def single_steps(
     outer, w, m, shrinks = outer.copy(), w.copy(), len(weights), rule.units > 0 or rule.ridge > 0
     a = outer[0]
     z, updates = np.empty((GROUP, m)), np.zeros((GROUP, m))
-    scale, overlaps = np.ones(m), np.empty(GROUP)
+    scale, overlaps, output = np.ones(m), np.empty(GROUP), np.empty(1)
     value, slope, inputs = np.empty(m), np.empty(m), np.zeros((GROUP, len(w)))
     for start in range(0, len(y), GROUP):
         count = min(GROUP, len(y) - start)
@@ -109,12 +65,14 @@ def single_steps(
                     now[i] += c0 * p0[i] + c1 * p1[i] + c2 * p2[i] + c3 * p3[i]
             for i in range(m if shrinks else 0):
                 now[i] *= scale[i]
-            if not _activate(rule, now, value, slope):
+            if not activate(activation, now, value, slope):
                 return outer, w, start + n
             f = 0.0
             for i in range(m):
                 f += weights[i] * a[i] * value[i]
-            residual = _descent(rule.loss, f, y[start + n, 0, 0])
+            output[0] = f
+            to_slopes(rule.loss, output, y[start + n, 0])
+            residual = -output[0]
             for i in range(m):
                 update[i] = step * residual * a[i] * slope[i]
             for i in range(m if rule.outer_rate else 0):
@@ -138,25 +96,8 @@ def single_steps(
 
 
 @kernel
-def _descents(loss: int, f: Array, y: Array) -> None:
-    """Replace the outputs f by minus the loss's gradient."""
-    if loss != _SOFTMAX:
-        for k in range(len(f)):
-            f[k] = _descent(loss, f[k], y[k])
-        return
-    top, total = f[0], 0.0
-    for k in range(len(f)):
-        top = max(top, f[k])
-    for k in range(len(f)):
-        f[k] = np.exp(f[k] - top)
-        total += f[k]
-    for k in range(len(f)):
-        f[k] = y[k] - f[k] / total
-
-
-@kernel
 def batch_steps(
-    rule: Rule, a: Array, w: Array, weights: Array, X: Array, y: Array
+    rule: Rule, activation: Compiled, a: Array, w: Array, weights: Array, X: Array, y: Array
 ) -> tuple[Array, Array, int]:
     """A batch a step, by matrix products."""
     a, w, m, batch = a.copy(), w.copy(), len(weights), X.shape[1]
@@ -166,17 +107,17 @@ def batch_steps(
         np.dot(X[n], w, z)
         push[:] = 0.0
         for b in range(batch):
-            if not _activate(rule, z[b], value, slope):
+            if not activate(activation, z[b], value, slope):
                 return a, w, n
             for k in range(len(a)):
                 f = 0.0
                 for i in range(m):
                     f += weights[i] * a[k, i] * value[i]
                 residuals[k] = f
-            _descents(rule.loss, residuals, y[n, b])
+            to_slopes(rule.loss, residuals, y[n, b])
             signal[:] = 0.0
             for k in range(len(a)):
-                residual = residuals[k] * rule.sizes[n] / batch
+                residual = -residuals[k] * rule.sizes[n] / batch
                 for i in range(m):
                     push[k, i] += residual * value[i]
                     signal[i] += residual * a[k, i]

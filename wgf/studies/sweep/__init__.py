@@ -61,6 +61,11 @@ def sweep(
     outcomes, damaged = store.load(keys) if store else ({}, [])
     if damaged:
         _warn(f"Damaged files in {out} will be computed again: {reprlib.repr(damaged)}.")
+    if store and store.versions and outcomes:
+        _warn(
+            f"Points in {out} are from wgf {', '.join(store.versions)}, and are kept. To compute "
+            "them with this version, choose another out."
+        )
     unstored: set[str] = set()
 
     def finish(row: int, outcome: Any) -> None:

@@ -4,6 +4,7 @@ Neither a repr nor a pickle will do: one drops digits and shows addresses, and t
 with line numbers, caches and the order of a set.
 """
 
+import ast
 import contextlib
 import copyreg
 import dis
@@ -18,15 +19,18 @@ import sysconfig
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache, cached_property
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from wgf._base.functions import ByValue
 from wgf._base.version import VERSION
 from wgf.special.activations import Activation
 
+#: The names of parts of a fingerprint; the second is followed by a module's.
+LIBRARY, SOURCE = "the version of wgf", "the source of "
 _DEEPEST = 150  # Levels of nesting followed, well within the recursion limit.
 
 
@@ -52,13 +56,31 @@ def point_keys(axes: dict[str, list[Any]]) -> list[str]:
 def fingerprint(function: Any) -> dict[str, str]:
     """All that decides a function's results, as far as can be seen, under names for a message."""
     parts = {"the version of Python": "{}.{}".format(*sys.version_info)}
-    parts["the version of wgf"] = VERSION
+    parts[LIBRARY] = VERSION
     if isinstance(function, FunctionType) and not _is_installed(function):
         parts["its code"] = _hash(_instructions(function.__code__))
         inputs = _inputs(function)
     else:
         inputs = {"the callable": function}
-    return parts | {name: identify(value) for name, value in inputs.items()}
+    hashers = {name: _Hasher(strict=False) for name in inputs}
+    parts |= {name: hashers[name].digest(value) for name, value in inputs.items()}
+    return parts | _sources([module for hasher in hashers.values() for module in hasher.modules])
+
+
+def _sources(modules: list[Any]) -> dict[str, str]:
+    """Of the user's modules among these, and of those that they import, without comments."""
+    found: dict[str, str] = {}
+    while modules:
+        name, path = (getattr(modules[-1], key, None) for key in ("__name__", "__file__"))
+        members = list(vars(modules.pop()).values())
+        if name == "__main__" or _is_library(name) or SOURCE + str(name) in found:
+            continue
+        with contextlib.suppress(OSError, SyntaxError, TypeError, ValueError):  # It has no source.
+            found[f"{SOURCE}{name}"] = _hash(ast.dump(ast.parse(Path(path).read_bytes())))  # type: ignore[arg-type]
+            homes = (m.__module__ for m in members if isinstance(m, FunctionType | type))
+            modules += [m for m in members if isinstance(m, ModuleType)]
+            modules += [sys.modules[home] for home in homes if home in sys.modules]
+    return found
 
 
 def identify(value: Any) -> str:
@@ -141,6 +163,7 @@ class _Hasher:
         self._strict = strict
         self._seen: dict[int, tuple[Any, str]] = {}  # Holding each value keeps its id its own.
         self._depth = 0
+        self.modules: list[ModuleType] = []  # Those that were met, which count by name here.
 
     def digest(self, value: Any) -> str:
         if id(value) not in self._seen:
@@ -159,6 +182,7 @@ class _Hasher:
     def _form(self, value: Any) -> Any:
         if isinstance(value, np.float64 | np.integer | np.bool_ | np.str_):
             value = value.item()  # So that np.arange(3) and range(3) are the same points.
+        value = value.value if isinstance(value, ByValue) else value
         kind = type(value)
         if value is None or kind in (bool, int, float, complex, str, bytes):
             return value
@@ -173,6 +197,7 @@ class _Hasher:
         if isinstance(value, PurePath):
             return "path", str(value)
         if isinstance(value, ModuleType):
+            self.modules.append(value)
             return "module", value.__name__
         if isinstance(value, CodeType):
             return _instructions(value)

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import re
 import reprlib
 import warnings
 from numbers import Real
@@ -41,9 +42,10 @@ def read_table(folder: Path) -> Table:
 
 def _literal(text: str) -> Any:
     """The value that a text is the ``str`` of, or else the text."""
+    if not re.fullmatch(r"[-+.\de]+j?|-?inf|nan|True|False|None|[(\[{].*|b['\"].*", text):
+        return text  # Python would warn of much that it cannot parse.
     try:
-        with warnings.catch_warnings(action="ignore"):
-            value = float(text) if text in ("nan", "inf", "-inf") else ast.literal_eval(text)
+        value = float(text) if text in ("nan", "inf", "-inf") else ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return text
     return value if str(value) == text else text

@@ -13,7 +13,7 @@ import numpy as np
 
 from wgf._base.errors import FileFormatError
 from wgf.studies.sweep.codec import decode, encode
-from wgf.studies.sweep.identity import fingerprint
+from wgf.studies.sweep.identity import LIBRARY, SOURCE, fingerprint
 
 _FORMAT, _VERSION = "wgf sweep", 1
 _PARTIAL = ".wgf-partial-"
@@ -97,6 +97,11 @@ class Store:
         if not self._record.exists() or (self._changes() and not any(self._points.glob("*.npz"))):
             _write_json(self._record, {name: [part] for name, part in self._parts.items()})
         self._check_function()
+        known = _read_json(self._record)
+        #: The other versions of the library that have stored points here.
+        self.versions = [v for v in known.get(LIBRARY, []) if v != self._parts[LIBRARY]]
+        if not self._parts.keys() <= known.keys():
+            _write_json(self._record, {name: [p] for name, p in self._parts.items()} | known)
 
     def _claim(self) -> None:
         folder, header = self._folder, self._folder / _HEADER
@@ -113,7 +118,12 @@ class Store:
 
     def _changes(self) -> list[str]:
         known = _read_json(self._record)
-        return [name for name, part in self._parts.items() if part not in known.get(name, [])]
+        # The first release recorded no sources.
+        excused = lambda name: name == LIBRARY or (name.startswith(SOURCE) and name not in known)
+        parts = self._parts.items()
+        return [
+            name for name, part in parts if part not in known.get(name, []) and not excused(name)
+        ]
 
     def _check_function(self) -> None:
         if changes := self._changes():

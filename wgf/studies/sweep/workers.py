@@ -10,9 +10,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numba
-
-from wgf._base.threads import serial_blas, thread_count
+from wgf._base.threads import at_most, serial_blas, thread_count
 from wgf.studies.sweep.pool import Pool, core_count
 from wgf.studies.sweep.table import Failure
 
@@ -36,20 +34,16 @@ class _Call:
 def _evaluate(call: _Call | bytes) -> Any:
     import cloudpickle
 
-    before = thread_count()
     try:
         if isinstance(call, bytes):
             call = _Call(*cloudpickle.loads(call))
-        if "NUMBA_NUM_THREADS" not in os.environ:
-            numba.set_num_threads(min(call.threads, before))  # For the calling thread alone.
+        threads = thread_count() if "NUMBA_NUM_THREADS" in os.environ else call.threads
         # The last bits of a BLAS sum follow its thread count, which would differ by executor.
-        with serial_blas():
+        with at_most(threads), serial_blas():
             result = call.function(**call.point)
         return dict(result) if isinstance(result, Mapping) else result
     except (Exception, SystemExit) as error:
         return _failure(error)
-    finally:
-        numba.set_num_threads(before)
 
 
 def _failure(error: BaseException) -> Failure:

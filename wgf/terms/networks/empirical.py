@@ -1,19 +1,14 @@
-"""A network's risk on a fixed sample, at O(nmd) by matrix products on blocks of rows."""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+"""A network's risk on a fixed sample, at O(nmd)."""
 
 import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import run_tasks, serial_blas, spans
 from wgf.kernels.base import Field
+from wgf.kernels.sample import Sample, Sums
 from wgf.special.activations import Activation
 from wgf.terms.functional import Functional
-from wgf.terms.losses import LOSSES
 
-#: A block has about this many pairs of a row and a neuron, which stay in cache.
-_PAIRS = 2**15
 #: Among so many rows, the jump that one row's kink gives to the force is small.
 _MANY_ROWS = 500
 
@@ -22,38 +17,17 @@ def _rows(w: Array) -> Array:
     return w.reshape(len(w), -1)
 
 
-def _blocks(count: int, neurons: int) -> list[slice]:
-    """A matrix product needs some tens of rows to be fast, unless they would fill the memory."""
-    return spans(count, max(_PAIRS // neurons, min(64, 2**22 // neurons), 1))
-
-
-def _quietly(function: Callable[[Any], Any], tasks: list[Any]) -> list[Any]:
-    """Tasks on threads. An overflow shows in their results, which the solvers check."""
-
-    def quiet(task: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return function(task)
-
-    with serial_blas():
-        return run_tasks(quiet, tasks)
-
-
 def predict(X: Array, w: Array, outer: Array, activation: Activation) -> Array:
     """The sum of ``outer[j] * activation(<w[j], x>)`` for each row x of X."""
-    block = lambda rows: activation(X[rows] @ _rows(w).T) @ outer
-    return np.concatenate(_quietly(block, _blocks(len(X), 4 * len(w))))
 
+    def block(rows: slice) -> Array:
+        with np.errstate(all="ignore"):
+            return activation(X[rows] @ _rows(w).T) @ outer
 
-class Sums(NamedTuple):
-    """With r the loss's slope at each row: the mean loss, and two means for each neuron.
-
-    They are that of r sigma(<w, x>), with shape (m, K), and the gradient in w of its product with
-    the neuron's outer weights.
-    """
-
-    loss: Any
-    correlations: Array
-    gradient: Array
+    # A matrix product needs some tens of rows to be fast, unless they would fill the memory.
+    blocks = spans(len(X), max(2**13 // len(w), min(64, 2**20 // len(w)), 1))
+    with serial_blas():
+        return np.concatenate(run_tasks(block, blocks))
 
 
 class Empirical(Functional):
@@ -69,6 +43,7 @@ class Empirical(Functional):
         self, X: Array, targets: Array, activation: Activation, loss: str, floor: float = 0.0
     ) -> None:
         self.X, self.targets, self.activation, self.loss = X, targets, activation, loss
+        self.sample = Sample(X, targets, activation, loss)
         self.quadratic, self.smooth = loss == "square", not len(activation.kinks)
         self.nearly_smooth = len(X) >= _MANY_ROWS
         # Other losses tend to 0 as margins grow, and a constant would cost them their digits.
@@ -85,35 +60,11 @@ class Empirical(Functional):
 
         Those are w by default. Their own outer weights are `a`, or else 1.
         """
-        w, points, loss = _rows(w), _rows(w if at is None else at), LOSSES[self.loss]
-
-        def block(rows: slice) -> Sums:
-            X = self.X[rows]
-            value, slope = self.activation.with_derivative(X @ points.T)
-            f = (value if at is None else self.activation(X @ w.T)) @ outer
-            losses, r = loss(f, self.targets[rows])
-            if a is None:
-                return Sums(losses.sum(), value.T @ r, slope.T @ (X * r))
-            return Sums(losses.sum(), value.T @ r, (slope * (r @ a.T)).T @ X)
-
-        def total(parts: Any) -> Sums:
-            result = next(parts)
-            for part in parts:
-                result = Sums(*map(np.add, result, part))
-            return result
-
-        blocks = _blocks(len(self.X), max(len(w), len(points)))
-        # Each task has a gradient of its own, so large ones are few.
-        tasks = spans(len(blocks), max(2, -(-len(blocks) // (16 if points.size < 2**21 else 2))))
-        parts = _quietly(lambda task: total(map(block, blocks[task])), tasks)
-        with np.errstate(all="ignore"):
-            return Sums(*(part / len(self.X) for part in total(iter(parts))))
+        return self.sample.sums(_rows(w), outer, None if at is None else _rows(at), a)
 
     def excess(self, w: Array, outer: Array) -> float:
         """The mean loss of a network, less that part of `constant`."""
-        f = predict(self.X, w, outer, self.activation)
-        with np.errstate(all="ignore"):
-            return float(LOSSES[self.loss](f, self.targets)[0].sum()) / len(f) - self.at_zero
+        return self.sample.mean_loss(_rows(w), outer) - self.at_zero
 
     def value(self, sources: Array, weights: Array) -> float:
         return self.excess(sources, weights[:, None])

@@ -64,8 +64,14 @@ class NeuronPairs(Functional):
     def field(
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
     ) -> Field:
+        return self._field(sources, weights, points, slopes=True)
+
+    def value(self, sources: Array, weights: Array) -> float:
+        return self._field(sources, weights, None, slopes=False).energy
+
+    def _field(self, sources: Array, weights: Array, points: Array | None, slopes: bool) -> Field:
         kernel, a, b = self._prepare(points, sources, weights)
-        kernel.gather(a, b)
+        (kernel := kernel._replace(slopes=slopes)).gather(a, b)
         paired = a.values.copy()
         self._teach(kernel, a)
         psi, gradient = self._finish(sources if points is None else points, a, points is None)

@@ -37,8 +37,7 @@ class TrainedOuter(Functional):
         return np.outer(a, b) * self.inner.U(w, v)
 
     def truncation(self, sources: Array, weights: Array) -> float:
-        a, w = self.split(sources)
-        return self.inner.truncation(w, weights * a)
+        return self.inner.truncation(self.space.inner(sources), weights * sources[:, 0])
 
     def value(self, sources: Array, weights: Array) -> float:
         a, w = self.split(sources)

@@ -25,6 +25,20 @@ def _teacher_sums(series: Array, c: Array, slopes: Array, t: Array) -> Array:
     return sums
 
 
+@kernel
+def _power_sums(series: Array, t: Array) -> Array:
+    """The same where every neuron has the same series: it, and its derivative in the cosine."""
+    sums = np.zeros((2, t.shape[0], t.shape[1]))
+    for j in range(len(t)):
+        value, angular, cosine = sums[0, j], sums[1, j], t[j]
+        for k in range(len(series) - 1, -1, -1):
+            term = series[k, j]
+            for i in range(len(cosine)):
+                angular[i] = angular[i] * cosine[i] + value[i]
+                value[i] = value[i] * cosine[i] + term
+    return sums
+
+
 class SeriesTeacher(OneBody):
     """V = -sum over j and k of series[k, j] c_k(|w|) t_j^k, at the cosines t_j to `directions`.
 
@@ -59,12 +73,13 @@ class SeriesTeacher(OneBody):
         t = np.einsum("id,jd->ji", u, self.directions, order="C")
         most = min(len(self.series), terms_for(np.abs(t).max()))
         if self.radial is None:  # Exact at norm 1, and at any norm for ReLU.
-            slopes = self.activation.coefficients[:most, None]
-            c, slopes = slopes * r, slopes * np.ones(len(r))
+            c = self.activation.coefficients[:most, None]
+            radial, angular = _power_sums(self.series[: len(c)] * c, t)
+            value = r * radial
         else:
             c, slopes = self.radial(r, most)[:2]
-        value, angular, radial = _teacher_sums(self.series, c[:most], slopes[:most], t)
-        angular /= r
+            value, angular, radial = _teacher_sums(self.series, c[:most], slopes[:most], t)
+            angular /= r
         along = np.sum(radial - angular * t, axis=0)
         return -value.sum(0), -np.einsum("ji,jd->id", angular, self.directions) - u * along[:, None]
 

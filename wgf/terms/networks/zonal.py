@@ -57,6 +57,11 @@ class Zonal(Functional):
         tails = (np.cumsum((c * row[:, None] + v) * point, axis=0) for row in source.T)
         return np.array([np.sum(tail > self.tolerance, axis=0) for tail in tails])
 
+    @property
+    def most_degrees(self) -> int:
+        """How many are needed wherever the points are."""
+        return int(self._needs[0, 0])
+
     def _count(self, sources: Array, points: Array) -> int:
         if len(self.c) <= 16:
             return len(self.c)
