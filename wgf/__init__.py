@@ -23,11 +23,13 @@ from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
 from wgf.solvers.sgd import SGD
 from wgf.special.activations import Hermite
+from wgf.studies.branches import branches
 from wgf.studies.certificate import certify
 from wgf.studies.chaos import chaos
 from wgf.studies.compare import compare
 from wgf.studies.comparison import Comparison
 from wgf.studies.convergence import convergence
+from wgf.studies.stability import stability
 from wgf.studies.stationary import stationary
 from wgf.studies.sweep import sweep
 
@@ -54,6 +56,7 @@ __all__ = [
     "Sphere",
     "Torus",
     "Trajectory",
+    "branches",
     "certify",
     "chaos",
     "compare",
@@ -69,6 +72,7 @@ __all__ = [
     "plots",
     "problems",
     "solve",
+    "stability",
     "stationary",
     "sweep",
     "terms",

@@ -1,27 +1,32 @@
 """Whether a measure is a fixed point of the flow, and whether it is a global minimiser."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import SolverError
+from wgf._base.threads import serial_blas
 from wgf.geometry.grid import Grid
-from wgf.geometry.laws import Line, uniform_directions
-from wgf.geometry.measures import Atoms, Cells, Density, Measure, cell_nodes, trusted_cells
-from wgf.geometry.space import Space, dot
-from wgf.geometry.spaces import Euclidean, Sphere
+from wgf.geometry.laws import Line
+from wgf.geometry.measures import Cells, Density, Measure, trusted_cells
+from wgf.geometry.space import dot
 from wgf.problems.flow import Flow
-from wgf.problems.internal_energy import InternalEnergy
-from wgf.problems.least import least_masses
 from wgf.problems.metric import slope_at_rest
 from wgf.problems.problem import Problem, as_flow
-from wgf.special.relief import Relief
-from wgf.studies import grid_certificate, search
+from wgf.studies import grid_certificate
+from wgf.studies.gaps import candidate_points, correlations, diffusive_gap, least_value
+from wgf.studies.stability import Stability, stability_of
 from wgf.studies.stationary import long_run, settle
 from wgf.terms.functional import Functional, Sum
 from wgf.terms.networks.outer import TrainedOuter
+
+_KINDS = {
+    "stable": ("local minimiser", "a local minimiser but not a global one"),
+    "unstable": ("saddle", "not a minimiser but a saddle, left at the rate {:.3g}"),
+    "marginal": ("marginal", "not a minimiser, though no rate is above 0"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,12 @@ class Certificate:
         The same, in words.
     correlation
         With trained outer weights, the residual's largest correlation with a unit neuron.
+    kind
+        ``"global minimiser"``; or for another fixed point ``"local minimiser"``, ``"saddle"``, or
+        ``"marginal"`` if its leading rate is 0. It is ``"fixed point"`` where `stability` does
+        not apply, and ``"not at rest"`` otherwise.
+    stability
+        What `stability` found, for a fixed point that is not a global minimiser.
     """
 
     slope: float
@@ -52,10 +63,21 @@ class Certificate:
     rigorous: bool
     basis: str
     correlation: float | None = None
+    stability: Stability | None = field(default=None, compare=False)
+
+    @property
+    def kind(self) -> str:
+        if self.is_minimizer or not self.is_fixed_point:
+            return "global minimiser" if self.is_minimizer else "not at rest"
+        return "fixed point" if self.stability is None else _KINDS[self.stability.status][0]
 
     def __str__(self) -> str:
         fixed = "A fixed point" if self.is_fixed_point else "Not a fixed point"
         best = "a global minimiser" if self.is_minimizer else "not a minimiser"
+        if self.stability is not None:
+            best = _KINDS[self.stability.status][1].format(
+                self.stability.rates.max(initial=-np.inf)
+            )
         extra = "" if self.correlation is None else f", correlation {self.correlation:.3g}"
         return (
             f"{fixed}, and {best} (slope {self.slope:.3g}, gap {self.gap:.3g}{extra}). {self.basis}"
@@ -66,12 +88,33 @@ def certify(problem: Problem, measure: Measure, *, tolerance: float = 1e-6) -> C
     """Test whether `measure` is at rest, and whether anything has a lower energy.
 
     A minimiser's gap is below `tolerance` times the size of Psi near the measure, and a fixed
-    point's slope is below a tenth of that.
+    point's slope is below a tenth of that. Any other fixed point is told to be a saddle or a local
+    minimiser by its `stability`.
     """
     flow, measure = as_flow(problem).holding(measure)
     flow.require_steady("certify")
+    with serial_blas():
+        found, convex = _globally(flow, measure, checks.number(tolerance, "tolerance", above=0))
+        if not found.is_fixed_point or (convex and found.is_minimizer):
+            return found
+        return _locally(flow, measure, found)
+
+
+def _locally(flow: Flow, measure: Measure, found: Certificate) -> Certificate:
+    """With the rates. They also expose a saddle that a search took for a minimiser."""
+    try:
+        rates = stability_of(flow, measure, 3, 1e-2, None)
+    except ValueError as error:
+        why = "" if found.is_minimizer else f" Whether it is a saddle is not known. {error}"
+        return replace(found, basis=found.basis + why)
+    if found.is_minimizer and rates.status != "unstable":
+        return found
+    return replace(found, is_minimizer=False, stability=rates)
+
+
+def _globally(flow: Flow, measure: Measure, tolerance: float) -> tuple[Certificate, bool]:
+    """The certificate without rates, and whether the energy is convex."""
     energy, mean_field = flow.energy, flow.energy.mean_field
-    tolerance = checks.number(tolerance, "tolerance", above=0)
     awkward = mean_field.steep or mean_field.obstacles or energy.internal.capped
     if isinstance(measure, Grid) or (awkward and isinstance(measure, Cells)):
         return _on_a_grid(flow, measure, tolerance)
@@ -85,7 +128,7 @@ def certify(problem: Problem, measure: Measure, *, tolerance: float = 1e-6) -> C
         measure = _subdivided(measure, 2000)
     sources, weights = measure.nodes()
     landscape = lambda x: mean_field.field(sources, weights, x, values=True)
-    candidates = _candidates(flow, measure)
+    candidates = candidate_points(flow, measure)
     heights = landscape(candidates).values
     nearby = _nearby(flow, measure) if flow.space.is_bounded_line else candidates
     around = landscape(nearby)
@@ -93,13 +136,13 @@ def certify(problem: Problem, measure: Measure, *, tolerance: float = 1e-6) -> C
     scale = mean_field.constant + energy.internal.temperature + rise
     allowed, slope, correlation = tolerance * scale + 1e-14, flow.slope(measure, 0.0), None
     if isinstance(energy.risk_terms, TrainedOuter):
-        correlation, anywhere = _correlations(energy.risk_terms, measure, candidates)
+        correlation, anywhere = correlations(energy.risk_terms, measure, candidates)
     if flow.diffusive and isinstance(measure, Cells):
-        gap, decisive = _diffusive_gap(flow, measure, landscape)
+        gap, decisive = diffusive_gap(flow, measure, landscape)
     elif correlation is not None and energy.decay is None:  # Psi is linear in a.
         gap = decisive = anywhere if anywhere <= allowed else np.inf
     else:
-        lowest = _least(landscape, flow.space, candidates, mean_field.relief)
+        lowest = least_value(landscape, flow.space, candidates, mean_field.relief)
         gap = decisive = max(0.0, dot(weights, landscape(sources).values) - lowest)
     blur = 4 * slope_at_rest(energy.internal, measure) if isinstance(measure, Cells) else 0.0
     slack = 0.0
@@ -127,10 +170,11 @@ def certify(problem: Problem, measure: Measure, *, tolerance: float = 1e-6) -> C
         basis = f"Rigorous: {reason}, and the infimum was found on a bounded line."
     else:
         basis = "The infimum rests on a search, so the true gap may be larger."
-    return Certificate(slope, float(gap), fixed, best, bool(convex and bounded), basis, correlation)
+    rigorous = bool(convex and bounded)
+    return Certificate(slope, float(gap), fixed, best, rigorous, basis, correlation), convex
 
 
-def _on_a_grid(flow: Flow, cells: Density, tolerance: float) -> Certificate:
+def _on_a_grid(flow: Flow, cells: Density, tolerance: float) -> tuple[Certificate, bool]:
     found, energy = grid_certificate.evidence(flow, cells), flow.energy
     scale = energy.mean_field.constant + energy.internal.temperature + found.rise
     allowed = tolerance * scale + 1e-14
@@ -149,7 +193,7 @@ def _on_a_grid(flow: Flow, cells: Density, tolerance: float) -> Certificate:
         basis += " Under a cap the slope is unknown; at rest, no clump can lower its own energy."
     rigorous = convex and flow.space.is_bounded
     basis = f"Rigorous: t{basis[1:]}" if rigorous else basis
-    return Certificate(found.slope, found.gap, bool(fixed), bool(best), rigorous, basis)
+    return Certificate(found.slope, found.gap, bool(fixed), bool(best), rigorous, basis), convex
 
 
 def _subdivided(cells: Cells, least: int) -> Cells:
@@ -168,100 +212,6 @@ def _nearby(flow: Flow, measure: Measure) -> Array:
     reach, centre = 2 * max(measure.spread(), width, 1.0), measure.expect(np.positive)
     low, high = np.clip([centre - reach, centre + reach], *flow.space.walls)
     return np.linspace(low, high, 400)
-
-
-def _candidates(flow: Flow, measure: Measure) -> Array:
-    """Points across a bounded line; elsewhere near the measure, the start and the teacher."""
-    space, start, rng = flow.space, flow.start, np.random.default_rng(0)
-    if space.is_bounded_line:
-        return np.linspace(*space.ends, 400)
-    count, points = int(np.clip(2**20 // space.size, 4, 128)), measure.nodes()[0]
-    own = points[rng.integers(len(points), size=count)]
-    fresh = own if isinstance(start, Atoms) else start.draw(count, rng)
-    noise = rng.standard_normal((2, *own.shape)) * (np.abs(own).mean() + measure.spread() or 1.0)
-    around = space.retract(np.concatenate([own + noise[0] / 3, 3 * noise[1]]))
-    return np.concatenate([own, fresh, around, flow.landmarks() if flow.landmarks else own[:0]])
-
-
-def _near_features(relief: Relief) -> Array:
-    return (relief.places[:, None] + relief.widths[:, None] * np.linspace(-3, 3, 61)).ravel()
-
-
-def _least(
-    landscape: search.Landscape, space: Space, candidates: Array, relief: Relief = Functional.relief
-) -> float:
-    near = _near_features(relief)
-    if space.is_bounded_line:
-        return min(search.scan(landscape, *space.ends, near), landscape(candidates).values.min())
-    if len(near):
-        candidates = np.append(candidates, space.retract(near))
-    return search.descend(landscape, space, candidates)
-
-
-def _correlations(
-    potential: TrainedOuter, measure: Measure, candidates: Array
-) -> tuple[float, float]:
-    """The largest |E[loss' activation(<w, x>)]| over unit w, and over every w."""
-    landscape = lambda w: potential.best_neurons(*measure.nodes(), w)
-    base, starts = potential.space.base, potential.split(candidates)[1]
-    if not isinstance(base, Euclidean):
-        least = _least(landscape, base, starts)  # A free bias can magnify any round-off.
-        return (-least if least > -np.inf else -float(landscape(starts).values.min()),) * 2
-    if base.dim == 1:
-        unit = -float(landscape(np.array([-1.0, 1])).values.min())
-    else:
-        nudged = starts + 1e-9 * uniform_directions(len(starts), base.dim, np.random.default_rng(0))
-        unit = -_least(landscape, Sphere(base.dim), Sphere(base.dim).retract(nudged))
-    # If no unit neuron correlates, one of another norm still may.
-    return unit, max(unit, -float(landscape(starts).values.min()))
-
-
-def _diffusive_gap(flow: Flow, cells: Cells, landscape: search.Landscape) -> tuple[float, float]:
-    """The gap, and the gap without the part that is due to cells being flat."""
-    internal = flow.energy.internal
-    T, p = internal.temperature, internal.exponent
-    low, high = flow.space.ends
-    if not np.isfinite(high - low):
-        low, high = cells.edges[[0, -1]] + np.ptp(cells.edges) * np.array([-5, 5])
-    elif flow.space.period:  # One turn of the circle.
-        low, high = cells.edges[0], cells.edges[0] + high
-    edges, psi = (
-        np.union1d(
-            search.grid(low, high, _near_features(flow.energy.mean_field.relief)), cells.edges
-        ),
-        flow.energy.cell_psi(cells),
-    )
-    nodes, shares = cell_nodes(edges)
-    fine = landscape(nodes.ravel()).values.reshape(nodes.shape)
-    owner = cells.edges.searchsorted(edges[:-1], "right")  # 0 and n + 1 are outside the cells.
-    if internal.tables or p < 1:
-        own = dot(cells.masses, psi) + internal.value(cells)
-        gap = own - _least_energy(internal, flow.space, edges, shares @ fine)
-        # The same on these cells alone, and whatever lies outside them.
-        kept = np.append((owner == 0) | (owner > len(psi)) | np.isin(edges[:-1], cells.edges), True)
-        means = np.add.reduceat(
-            shares @ fine * np.diff(edges), np.flatnonzero(kept[:-1])
-        ) / np.diff(edges[kept])
-        least = _least_energy(internal, flow.space, edges[kept], means)
-        return max(gap, 0.0), own - least
-    if p > 1:
-        level = psi + T * p / (p - 1) * cells.density ** (p - 1)
-        outside = fine[:, (owner == 0) | (owner > len(psi))]
-        gap = dot(cells.masses, level) - min(level.min(), outside.min(initial=np.inf))
-        return (max(gap, 0.0),) * 2
-    logs = internal.log_volumes(edges) - fine / T
-    gibbs = shares @ np.exp(logs - logs.max()) * np.diff(edges)
-    gap = dot(cells.masses, psi) + internal.value(cells) + T * (np.log(gibbs.sum()) + logs.max())
-    coarse = np.bincount(owner, gibbs / gibbs.sum(), len(psi) + 2)[1:-1]
-    held = cells.masses > 1e-14
-    relative = dot(cells.masses[held], np.log(cells.masses[held] / (coarse[held] + 1e-300)))
-    return max(gap, 0.0), T * relative
-
-
-def _least_energy(internal: InternalEnergy, space: Space, edges: Array, psi: Array) -> float:
-    """The least of int Psi d(rho) + the internal energy, over densities between these edges."""
-    best = trusted_cells(edges, least_masses(internal, psi, np.diff(edges)), space)
-    return dot(best.masses, psi) + internal.value(best)
 
 
 def _convex(potential: Functional, points: Array) -> bool:

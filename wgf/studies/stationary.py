@@ -7,6 +7,7 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.doubts import Doubt
 from wgf._base.errors import SolverError, warn
+from wgf._base.threads import serial_blas
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Atoms, Cells, Density, Measure, trusted_atoms
 from wgf.geometry.spaces import Interval
@@ -25,6 +26,7 @@ from wgf.solvers.jko.entropic import EntropicSteps
 from wgf.solvers.kinks import would_split
 from wgf.solvers.protocol import Stepper
 from wgf.solvers.resolution import roughness
+from wgf.studies.stability.grid_state import GridState
 
 _FOREVER = 1e15
 #: A force below this share of the energy's size is round-off.
@@ -36,8 +38,9 @@ def stationary(problem: Problem, *, tolerance: float = 1e-5, n: int | None = Non
 
     It follows the flow with implicit steps, doubling the time until a doubling moves the measure
     by less than `tolerance` of its size. The state must then show that it is at rest, and not slow:
-    a density by being a Gibbs state, and atoms by slowing down further. The result is a fixed
-    point; `certify` says whether it is a minimiser.
+    a density by being a Gibbs state, and atoms by slowing down further. Near a critical point,
+    where a density only creeps, Newton's method finishes. The result is a fixed point;
+    `certify` says whether it is a minimiser.
 
     Parameters
     ----------
@@ -52,8 +55,13 @@ def stationary(problem: Problem, *, tolerance: float = 1e-5, n: int | None = Non
     """
     flow = as_flow(problem)
     flow.require_steady("stationary")
+    with serial_blas():
+        return _stationary(flow, checks.number(tolerance, "tolerance", above=0), n)
+
+
+def _stationary(flow: Flow, tolerance: float, n: int | None) -> Measure:
     stepper = long_run(flow.line or flow, n)
-    measure, settled = settle(stepper, tolerance := checks.number(tolerance, "tolerance", above=0))
+    measure, settled = settle(stepper, tolerance)
     if settled and (boxed := _where_it_leaks(stepper, measure)) is not None:
         space, stepper = stepper.space, long_run(boxed, n)
         measure, settled = settle(stepper, tolerance)
@@ -177,7 +185,7 @@ def settle(stepper: Stepper, tolerance: float, most_calls: int = 30_000) -> tupl
     if isinstance(stepper, GridStepper | EntropicSteps):  # A grid takes many steps in a call.
         most_calls //= 100 if isinstance(stepper, FusedSteps) or flow.space.size == 2 else 10
     start, target, moved, steepest, calls = measure, 2.0**-6, 0.0, 0.0, 0
-    candidate, drifts = None, []
+    candidate, drifts, creeping = None, [], 0
     while target < _FOREVER:
         while stepper.time < target:
             if (calls := calls + 1) > most_calls:
@@ -200,6 +208,9 @@ def settle(stepper: Stepper, tolerance: float, most_calls: int = 30_000) -> tupl
         if isinstance(measure, Density):
             if still and _in_balance(stepper, measure, tolerance):
                 return measure, True
+            creeping = creeping + 1 if 0.4 * before < moved < before else 0
+            if creeping >= 5 and (limit := _limit(stepper, measure, 5 * moved)) is not None:
+                return limit, True
         else:
             # How far the present velocity would carry the atoms in the time so far. On a plateau
             # that doubles with the time, however small it is; toward a resting state it falls.
@@ -212,6 +223,22 @@ def settle(stepper: Stepper, tolerance: float, most_calls: int = 30_000) -> tupl
                 return measure, True
         target *= 2
     return measure, False
+
+
+def _limit(stepper: Stepper, measure: Density, reach: float) -> Density | None:
+    """The resting state within `reach`, by Newton's method, if there is one.
+
+    At a critical point the flow creeps to it like a power of time, and meets round-off first.
+    """
+    flow = stepper.flow
+    plain = isinstance(stepper, GridStepper) and flow.brownian and not flow.energy.mean_field.steep
+    if not (plain and _in_balance(stepper, measure, 1e-5)):
+        return None
+    grid = GridState(flow, measure, measure.axis_edges)
+    if not grid.polish(40):
+        return None
+    limit = measure.with_masses(grid.state.masses)
+    return limit if _distance(measure, limit) <= reach else None
 
 
 def _distance(a: Measure, b: Measure) -> float:
