@@ -9,18 +9,26 @@ from benchmarks.report import Report, markdown, summary
 
 CASES = [
     "velocity",
-    "whole_run",
+    "sample",
+    "radial",
     "reduced",
+    "whole_run",
+    "stiff",
+    "sgd",
     "finite_volume",
+    "aggregation",
     "jko_1d",
     "jko_2d",
-    "sgd",
+    "jko_grid",
+    "distance",
     "ntk",
-    "imports",
+    "release",
+    "diagram",
     "wide",
     "solvers",
     "scaling",
     "threads",
+    "imports",
     "compilation",
 ]
 
@@ -29,6 +37,8 @@ def run(name: str) -> Report:
     start = time.perf_counter()
     report: Report = importlib.import_module(f"benchmarks.cases.{name}").measure()
     print(f"{name}: {report.title} (took {time.perf_counter() - start:.0f} s)\n")
+    if not report.rows + report.tables:
+        print(report.method, end="\n\n")
     for table in [summary(report.rows)] * bool(report.rows) + report.tables:
         print(markdown(table), end="\n\n", flush=True)
     return report

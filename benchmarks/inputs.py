@@ -20,3 +20,10 @@ def angles(count: int, dim: int) -> Array:
 def cloud(count: int) -> Array:
     """Standard Gaussian points in the plane."""
     return np.random.default_rng(0).standard_normal((count, 2))
+
+
+def network_on_a_sample(rows: int, count: int, dim: int) -> tuple[Array, Array, Array]:
+    """Inputs, labels, and neurons (a, w)."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, dim))
+    return X, np.sin(X[:, 0]), np.column_stack([rng.standard_normal(count), neurons(count, dim)])

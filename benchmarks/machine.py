@@ -9,7 +9,7 @@ import psutil
 from benchmarks.report import Table
 
 _LIBRARY = "wgf-solvers", "numpy", "scipy", "numba", "pot"
-_PEERS = "jax", "diffrax", "py-pde", "fipy", "scikit-learn"
+_PEERS = "jax", "diffrax", "py-pde", "scikit-learn"
 
 
 def _processor() -> str:

@@ -11,7 +11,8 @@ from benchmarks.worker import ROOT
 
 _RULES = """\
 - Every figure is in float64, through the public interface, with the energy balance on.
-- Times are warm. Building a problem and compiling are not timed, on either side.
+- Where several peers were tried, the row has the fastest.
+- Times are warm unless a row says otherwise. Building a problem and compiling are not timed.
 - Each side runs in a process of its own. The sides take turns, and each keeps its best time.
 - Where a row names an error, a search gives each side the cheapest settings that reach it.
 - The suite stops if a side misses its error, or if two sides do not compute the same thing."""
@@ -35,7 +36,7 @@ def write(reports: Mapping[str, Report], seconds: float, docs: Path = ROOT / "do
             prints only the named cases; each section gives its name."""
         ),
         "## Speed against the peers",
-        f"{sum(row.met for row in rows)} of these {len(rows)} targets are met.",
+        "Speed is the other's time over wgf's, so below 1 wgf is the slower.",
         markdown(summary(rows)),
         _RULES,
         "## Hardware and versions",

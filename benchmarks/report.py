@@ -8,15 +8,12 @@ import numpy as np
 
 
 class Row(NamedTuple):
-    """One figure against its target."""
+    """One piece of work, and the seconds that wgf and its strongest peer take."""
 
     work: str
     against: str
-    ours: str
-    theirs: str
-    measured: str
-    target: str
-    met: bool
+    ours: float
+    theirs: float
 
 
 class Table(NamedTuple):
@@ -67,25 +64,12 @@ def factor(ratio: float) -> str:
     return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
-
-
-def faster(work: str, peer: str, ours: float, theirs: float, target: float) -> Row:
-    """A row that asks for `target` times the peer's speed."""
-    times, ratio = (duration(ours), duration(theirs)), theirs / ours
-    return Row(work, peer, *times, f"{factor(ratio)} the speed", f"≥ {target:g}×", ratio >= target)
-
-
-def within(work: str, other: str, ours: float, theirs: float, target: float) -> Row:
-    """A row that allows `target` times the other's time."""
-    times, ratio = (duration(ours), duration(theirs)), ours / theirs
-    return Row(work, other, *times, f"{factor(ratio)} the time", f"≤ {target:g}×", ratio <= target)
-
-
 def summary(rows: Sequence[Row]) -> Table:
-    header = "work", "against", "wgf", "other", "measured", "target", "result"
-    return Table(header, [[*row[:-1], verdict(row.met)] for row in rows])
+    lines = [
+        (work, peer, duration(ours), duration(theirs), factor(theirs / ours))
+        for work, peer, ours, theirs in rows
+    ]
+    return Table(("work", "against", "wgf", "other", "speed"), lines)
 
 
 def markdown(table: Table) -> str:

@@ -49,7 +49,7 @@ def cheapest(
             break
     if not found:
         raise RuntimeError("No setting that was tried reaches the error.")
-    return min(found, key=lambda make: seconds(make(), 0.03)) if found[1:] else found[0]
+    return min(found, key=lambda make: seconds(make(), 0.15)) if found[1:] else found[0]
 
 
 def settings(make: Maker) -> str:

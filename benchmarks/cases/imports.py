@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from benchmarks.report import Report, within
+from benchmarks.report import Report, Table, duration
 from benchmarks.worker import ROOT
 
 _PROGRAM = "from time import perf_counter as now; start = now(); import {}; print(now() - start)"
@@ -18,5 +18,8 @@ def _seconds(modules: str) -> float:
 def measure() -> Report:
     turns = [(_seconds("wgf"), _seconds("numba, scipy.linalg")) for _ in range(7)]
     mine, theirs = map(min, zip(*turns))
-    row = within("`import wgf`", "`import numba, scipy.linalg`", mine, theirs, 1.5)
-    return Report("Import", "The import statement alone, each time in a fresh interpreter.", [row])
+    header = "`import wgf`", "`import numba, scipy.linalg`"
+    table = Table(header, [(duration(mine), duration(theirs))])
+    return Report(
+        "Import", "The import statement alone, each time in a fresh interpreter.", tables=[table]
+    )

@@ -7,12 +7,12 @@ from scipy.special import ndtri
 
 from benchmarks import quadratic, search
 from benchmarks.inputs import Array
-from benchmarks.report import Report, Table, duration, factor, faster, require
+from benchmarks.report import Report, Row, Table, require
 from benchmarks.timing import race, workers
 from benchmarks.worker import Job
 
 NODES, ERROR = 1000, 2e-4
-PEERS = {"POT in L-BFGS": "masses", "POT in preconditioned L-BFGS": "bands"}
+PEER = "POT in preconditioned L-BFGS"
 _LEVELS = (np.arange(100_000) + 0.5) / 100_000
 
 
@@ -46,30 +46,26 @@ def tune(side: str) -> partial[Job]:
         return search.cheapest(ladders, good)
     from benchmarks.peers import jko_line
 
-    # The scaling does not change the minimisers, so the quicker one finds the number of steps.
-    exact = partial(jko_line.job, NODES, "bands", tolerance=1e-8)
+    make, tolerances = partial(jko_line.job, NODES), search.tolerances(3, 8, 2)
+    exact = partial(make, tolerance=1e-8)
     fewest = search.cheapest([(exact, "steps", steps)], good).keywords["steps"]
-    make = partial(jko_line.job, NODES, PEERS[side])
-    # Without the bands, a looser tolerance is slower: its noise spoils the next warm start.
-    tolerances = search.tolerances(3, 8, 2) if PEERS[side] == "bands" else [3e-5, 1e-5, 3e-6]
     ladders = [(partial(make, steps=round(k * fewest)), "tolerance", tolerances) for k in (1.1, 1)]
     return search.cheapest(ladders, good, patience=5)
 
 
 def measure() -> Report:
-    with workers("wgf", *PEERS) as pool:
+    with workers("wgf", PEER) as pool:
         sides = {side: worker.call(tune, side) for side, worker in pool.items()}
         timed = race(sides, 3, pool)
-    mine, lines = timed["wgf"].seconds, []
-    for side, (seconds, cells) in timed.items():
+    lines = []
+    for side, (_, cells) in timed.items():
         error = require(w2_error(cells), ERROR, f"{side}'s measure")
-        times = duration(seconds), factor(seconds / mine)
-        lines.append((side, search.settings(sides[side]), f"{error:.2e}", *times))
+        lines.append((side, search.settings(sides[side]), f"{error:.2e}"))
     work = f"JKO, {NODES:,} nodes in 1D, W₂ error {ERROR:.0e}"
     method = """The flow of the finite-volume case, with the error in W₂ to the exact Gaussian at
         t = 1. The peer has graded masses, graded BDF2 steps, warm starts and the gradient derived
-        by hand. Its variables are scaled by the masses, or preconditioned by the Cholesky
+        by hand. Its variables are preconditioned by the Cholesky
         factor of the Hessian's three bands."""
-    table = Table(("side", "settings", "W₂ error", "time", "time over wgf's"), lines)
-    rows = [faster(work, side, mine, timed[side].seconds, 20) for side in PEERS]
+    table = Table(("side", "settings", "W₂ error"), lines)
+    rows = [Row(work, PEER, timed["wgf"].seconds, timed[PEER].seconds)]
     return Report("JKO on a line", method, rows, [table])

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks import search
 from benchmarks.inputs import Array, cloud
-from benchmarks.report import Report, faster, gap, require
+from benchmarks.report import Report, Row, gap, require
 from benchmarks.timing import fastest, race, workers
 from benchmarks.worker import Job
 
@@ -63,7 +63,7 @@ def measure() -> Report:
     for side, (_, points) in timed.items():
         require(gap(points, exact), ERROR, f"{side}'s cloud")
     times = timed["wgf"].seconds, timed["POT"].seconds
-    row = faster(f"JKO, {COUNT:,} points in 2D", "ot.emd with L-BFGS", *times, 3)
+    row = Row(f"JKO, {COUNT:,} points in 2D", "ot.emd with L-BFGS", *times)
     method = f"""{STEPS} steps of {STEP} from a Gaussian cloud, with V = (x₁² + 2x₂²)/2 and
         U = exp(−|x − y|²/2). Both sides put every point within {ERROR:g} of the converged steps.
         wgf takes U as a user's function, with its gradient if that is faster, and

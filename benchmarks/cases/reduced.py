@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.inputs import angles
-from benchmarks.report import Report, faster, gap, require
+from benchmarks.report import Report, Row, gap, require
 from benchmarks.timing import race
 from benchmarks.worker import Job
 
@@ -27,7 +27,7 @@ def measure() -> Report:
     for side in peers:
         require(gap(mine.value, timed[side].value), ERROR, f"The velocity by {side}")
     work = f"velocity of {COUNT:,} reduced particles, tanh, d = {DIM}"
-    rows = [faster(work, side, mine.seconds, timed[side].seconds, 8) for side in peers]
+    rows = [Row(work, "jitted JAX", mine.seconds, min(timed[side].seconds for side in peers))]
     method = f"""`problem.reduced().velocity`. JAX sums the same Gegenbauer series with the fewest
         terms that reach {ERROR:g}, by its recurrence or rewritten in odd powers of the cosine. The
         sides agree to that error."""

@@ -6,7 +6,7 @@ import numpy as np
 
 import wgf
 from benchmarks.inputs import Array
-from benchmarks.report import Report, faster, gap, require
+from benchmarks.report import Report, Row, gap, require
 from benchmarks.timing import race, workers
 from benchmarks.worker import Job
 
@@ -40,7 +40,7 @@ def measure() -> Report:
     drops = [problem.risk(wgf.Atoms(w)) - problem.risk(wgf.Atoms(t.value)) for t in timed.values()]
     require(abs(drops[1] / drops[0] - 1), 0.05, "The fall in risk under JAX's SGD")
     work = f"{STEPS:,} SGD steps, {COUNT} neurons, d = {DIM}, batch 1"
-    row = faster(work, "jitted JAX scan", timed["wgf"].seconds, timed["jax"].seconds, 2)
+    row = Row(work, "jitted JAX scan", timed["wgf"].seconds, timed["jax"].seconds)
     method = f"""`isotropic_gaussians` at Δ = {DELTA}, with the step {STEP:g}. Both sides draw their
         data within the time, and wgf also computes the risk. JAX has the gradient derived by hand,
         and the fastest of two layouts, unrolled or not. The sides agree to 1e-9 on a repeated

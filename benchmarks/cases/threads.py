@@ -5,24 +5,27 @@ from functools import partial
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.cases import reduced, velocity
-from benchmarks.report import Report, Table, duration, factor, verdict
+from benchmarks.cases import reduced, sample, velocity
+from benchmarks.report import Report, Table, duration, factor
 from benchmarks.timing import race
 from benchmarks.worker import Worker
 
-_LARGE, _SMALL = 1.7, 0.95
 _WORK = [
-    ("velocity, 4,096 ReLU neurons, d = 20", partial(velocity.ours, "relu", 20), _LARGE),
-    ("velocity, 4,096 ReLU neurons, d = 100", partial(velocity.ours, "relu", 100), _LARGE),
-    ("velocity, 4,096 tanh neurons, d = 100", partial(velocity.ours, "tanh", 100), _LARGE),
-    ("velocity, 1,000,000 reduced particles", reduced.ours, _LARGE),
-    ("run, 3,000 neurons, d = 100", partial(workloads.network, 3000), _LARGE),
-    ("run, 300,000 Langevin particles", partial(workloads.langevin, 300_000), _LARGE),
-    ("velocity, 100 ReLU neurons, d = 20", partial(velocity.ours, "relu", 20, 100), _SMALL),
-    ("run, 300 neurons, d = 20", partial(workloads.network, 300, 20), _SMALL),
-    ("run, 400 reduced particles", partial(workloads.particles, 400), _SMALL),
-    ("run, 400 finite volumes", partial(workloads.finite_volume, 400), _SMALL),
-    ("run, JKO with 400 cells", partial(workloads.jko, 400), _SMALL),
+    ("velocity, 4,096 ReLU neurons, d = 20", partial(velocity.ours, "relu", 20)),
+    ("velocity, 4,096 ReLU neurons, d = 100", partial(velocity.ours, "relu", 100)),
+    ("velocity, 4,096 tanh neurons, d = 100", partial(velocity.ours, "tanh", 100)),
+    ("velocity, 1,000,000 reduced particles", reduced.ours),
+    ("velocity, 1,000 neurons on 2,000 rows", partial(sample.ours, "tanh", 2000, 1000, 20)),
+    ("run, 3,000 neurons, d = 100", partial(workloads.network, 3000)),
+    ("run, 300,000 Langevin particles", partial(workloads.langevin, 300_000)),
+]
+#: These take many rounds, since in five the noise alone can leave a gap of 30%.
+_SMALL = [
+    ("velocity, 100 ReLU neurons, d = 20", partial(velocity.ours, "relu", 20, 100)),
+    ("run, 300 neurons, d = 20", partial(workloads.network, 300, 20)),
+    ("run, 400 reduced particles", partial(workloads.particles, 400)),
+    ("run, 400 finite volumes", partial(workloads.finite_volume, 400)),
+    ("run, JKO with 400 cells", partial(workloads.jko, 400)),
 ]
 
 
@@ -34,14 +37,14 @@ def measure() -> Report:
     lines = []
     with _worker(1) as single, _worker(2) as double:
         pool = {"one": single, "two": double}
-        for work, make, target in _WORK:
-            one, two = race(dict.fromkeys(pool, make), 3, pool).values()
-            same = np.asarray(one.value).tobytes() == np.asarray(two.value).tobytes()
-            gain, times = one.seconds / two.seconds, (duration(one.seconds), duration(two.seconds))
-            outcome = "identical" if same else "**different**", verdict(same and gain >= target)
-            lines.append((work, *times, factor(gain), f"≥ {target:g}×", *outcome))
-    method = f"""The library's threads follow `NUMBA_NUM_THREADS` and `numba.set_num_threads`. Here
-        BLAS gets the same count. Large work should gain {_LARGE}×. Small work should lose nothing,
-        with {1 - _SMALL:.0%} allowed for noise in the timing. Results are compared bit for bit."""
-    header = "work", "one thread", "two threads", "gain", "target", "bits", "result"
-    return Report("Threads", method, tables=[Table(header, lines)])
+        for work, make in _WORK + _SMALL:
+            rounds = 25 if (work, make) in _SMALL else 5
+            one, two = race(dict.fromkeys(pool, make), rounds, pool).values()
+            if np.asarray(one.value).tobytes() != np.asarray(two.value).tobytes():
+                raise RuntimeError(f"The bits depend on the threads in: {work}.")
+            times = duration(one.seconds), duration(two.seconds)
+            lines.append((work, *times, factor(one.seconds / two.seconds)))
+    method = """The library's threads follow `NUMBA_NUM_THREADS` and `numba.set_num_threads`. Here
+        BLAS gets the same count. Every result has the same bits on one thread and on two. The
+        smallest runs start no thread, so their gain is within a few per cent of 1."""
+    return Report("Threads", method, tables=[Table(("work", "one", "two", "gain"), lines)])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from benchmarks.inputs import Array, neurons
-from benchmarks.report import Report, Row, faster, gap, require, within
+from benchmarks.report import Report, Row, Table, duration, gap, require
 from benchmarks.series import tanh_powers
 from benchmarks.timing import race
 from benchmarks.worker import Job
@@ -52,21 +52,19 @@ def measure() -> Report:
         found = timed[f"{name} {dim}"].value[some]
         require(gap(found, _formula(name, dim, some)), ERROR, f"The {name} velocity at d = {dim}")
     work = lambda name, dim: f"velocity of {COUNT:,} {name} neurons, d = {dim}"
-    for dim, target in (20, 12), (100, 5):
+    for dim in 20, 100:
         mine, peer = timed[f"relu {dim}"], timed[f"jax {dim}"]
         require(gap(mine.value, peer.value), ERROR, f"JAX's velocity at d = {dim}")
-        rows.append(faster(work("ReLU", dim), "jitted JAX", mine.seconds, peer.seconds, target))
-    peak = 2 * SQUARE**3 / timed["product"].seconds
-    for dim in 100, 400:
-        rate = 3 * COUNT**2 * dim / timed[f"relu {dim}"].seconds
-        rates, share = (f"{r / 1e9:.1f} Gflop/s" for r in (rate, peak)), rate / peak
-        outcome = f"{share:.0%} of the rate", "≥ 80%", share >= 0.8
-        rows.append(Row(work("ReLU", dim), "matrix product", *rates, *outcome))
-    for name in "tanh", "erf":
-        times = timed[f"{name} 100"].seconds, timed["relu 100"].seconds
-        rows.append(within(work(name, 100), "wgf with ReLU", *times, 2))
+        rows.append(Row(work("ReLU", dim), "jitted JAX", mine.seconds, peer.seconds))
+    peak, lines = 2 * SQUARE**3 / timed["product"].seconds, []
+    for name, dim in kinds[2:]:
+        seconds = timed[f"{name} {dim}"].seconds
+        lines.append(
+            (name, str(dim), duration(seconds), f"{3 * COUNT**2 * dim / seconds / peak:.0%}")
+        )
+    table = Table(("activation", "d", "time", "share of a matrix product's rate"), lines)
     method = f"""`problem.velocity` of `single_index`, checked to {ERROR:g} against JAX and the
         formula in NumPy. JAX has the gradient derived by hand, and the fastest of one whole matrix
         of cosines and two sizes of strip. The rate counts 3 m² d flops, against NumPy's product of
         two matrices of order {SQUARE:,}."""
-    return Report("Velocity in full space", method, rows)
+    return Report("Velocity in full space", method, rows, [table])

@@ -4,7 +4,7 @@ from functools import cache, partial
 
 from benchmarks import search
 from benchmarks.inputs import Array, neurons
-from benchmarks.report import Report, Table, duration, faster, gap, require
+from benchmarks.report import Report, Row, Table, duration, gap, require
 from benchmarks.timing import race, workers
 from benchmarks.worker import Job
 
@@ -56,7 +56,7 @@ def measure() -> Report:
         error = require(gap(risk, exact[COUNT]), ERROR, f"{side}'s risk")
         lines.append((side, search.settings(sides[side]), f"{error:.1e}", duration(seconds)))
     work = f"a whole run, {COUNT:,} neurons, d = {DIM}, risk to {ERROR:g}"
-    row = faster(work, "diffrax", timed["wgf"].seconds, timed["diffrax"].seconds, 4)
+    row = Row(work, "diffrax", timed["wgf"].seconds, timed["diffrax"].seconds)
     method = f"""Unit ReLU neurons learn one ReLU teacher up to t = {TIMES[-1]:g}. The error is the
         largest in the risk over {len(TIMES)} frames, against `Particles(rtol=1e-9)`. diffrax has
         the velocity derived by hand, and the fastest of {", ".join(_METHODS)}."""

@@ -1,10 +1,10 @@
 """The memory of a very wide network."""
 
 from benchmarks.memory import peak_resident
-from benchmarks.report import Report, Row, duration, size
+from benchmarks.report import Report, duration, size
 from benchmarks.worker import Worker
 
-COUNT, DIM, STEP, LIMIT = 50_000, 100, 0.1, 1e9
+COUNT, DIM, STEP = 50_000, 100, 0.1
 
 
 def train(count: int) -> tuple[int, float]:
@@ -22,9 +22,8 @@ def measure() -> Report:
         compiler.call(train, 1000)
     with Worker() as worker:
         peak, seconds = worker.call(train, COUNT)
-    work, share = f"a run of {COUNT:,} neurons, d = {DIM}", f"{peak / LIMIT:.0%} of the limit"
-    row = Row(work, "a memory limit", size(peak), size(LIMIT), share, "≤ 1 GB", peak <= LIMIT)
-    method = f"""The peak resident size of a fresh process, imports included, that solves a ReLU
-        `network` with trained outer weights on the population risk. It takes one `Particles` step
-        of {STEP}, keeps two frames and passes the balance. The run took {duration(seconds)}."""
-    return Report("A wide network", method, [row])
+    method = f"""A ReLU `network` of {COUNT:,} neurons at d = {DIM}, with trained outer weights on
+        the population risk, takes one `Particles` step of {STEP}, keeps two frames and passes the
+        balance. That takes {duration(seconds)}. The peak resident size of the process, imports
+        included, is {size(peak)}."""
+    return Report("A wide network", method)

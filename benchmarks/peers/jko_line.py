@@ -58,8 +58,8 @@ def _minimise(objective: Objective, guess: Array, factor: Array, tolerance: floa
     return place(unit * best.x)
 
 
-def job(nodes: int, scaling: str, tolerance: float, steps: int) -> Job:
-    """`scaling` is by the "masses", or by the Cholesky factor of the Hessian's "bands"."""
+def job(nodes: int, tolerance: float, steps: int) -> Job:
+    """The variables are scaled by the Cholesky factor of the Hessian's three bands."""
     threadpool_limits(1)  # BLAS threads only slow products this small.
     z = np.linspace(-5.5, 5.5, nodes)
     cells = np.diff(ndtr(z)) / (ndtr(z[-1]) - ndtr(z[0]))
@@ -72,13 +72,8 @@ def job(nodes: int, scaling: str, tolerance: float, steps: int) -> Job:
             tau, move = size * (1 + ratio) / (1 + 2 * ratio), now - before
             anchor, guess = now + ratio**2 / (1 + 2 * ratio) * move, now + ratio * move
             diagonal = masses * (2 + 1 / tau)
-            if scaling == "bands":
-                links = T * cells / np.maximum(np.diff(guess), _FLOOR) ** 2
-                factor = cholesky_banded(
-                    [np.append(0, -links), diagonal + np.convolve(links, [1, 1])]
-                )
-            else:
-                factor = np.sqrt(diagonal)[None]
+            links = T * cells / np.maximum(np.diff(guess), _FLOOR) ** 2
+            factor = cholesky_banded([np.append(0, -links), diagonal + np.convolve(links, [1, 1])])
             objective = _objective(cells, masses, anchor, tau)
             before, now = now, _minimise(objective, guess, factor, tolerance)
         return now, cells
