@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, given only Python 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench verdicts
+.PHONY: demo test lint bench verdicts oldest release
 
 demo: .venv/ready
 	.venv/bin/wgf compare --output results
@@ -20,6 +20,12 @@ bench: .venv-bench/ready
 
 verdicts: .venv/ready
 	.venv/bin/python -m benchmarks.verdicts --first 1000
+
+oldest:
+	$(PYTHON) tools/installs.py oldest
+
+release:
+	$(PYTHON) tools/installs.py wheel git manual
 
 .venv-dev/ready: EXTRAS = [dev]
 .venv-bench/ready: EXTRAS = [bench]

@@ -36,3 +36,7 @@ def test_the_reference_has_every_public_name(module):
     text = (ROOT / "docs/reference.md").read_text() + (ROOT / "docs/lazy.md").read_text()
     names = [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
     assert [name for name in names if not re.search(rf"[`.]{name}[`(]", text)] == []
+
+
+def test_the_citation_has_the_librarys_version():
+    assert f"\nversion: {wgf.__version__}\n" in (ROOT / "CITATION.cff").read_text()
