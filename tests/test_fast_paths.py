@@ -61,6 +61,31 @@ def test_the_velocity_on_a_sample_is_the_formula_at_any_size(name, rows, count, 
     assert np.abs(problem.velocity(atoms) - expected).max() < 1e-9 * (1 + np.abs(expected).max())
 
 
+@pytest.mark.parametrize("name", ["relu", "abs", "tanh"])
+@pytest.mark.parametrize("outputs", [0, 1, 3])  # With none, the outer weights are fixed at 1.
+@pytest.mark.parametrize("rows, count", [(37, 5), (2001, 703)])  # One task, and several.
+def test_a_sample_has_the_formulas_risk_potential_and_velocity(name, outputs, rows, count):
+    rng, (sigma, slope) = np.random.default_rng(1), ACTIVATIONS[name]
+    X, y = rng.standard_normal((rows, 6)), rng.standard_normal((rows, max(outputs, 1)))
+    points, others = (rng.standard_normal((m, outputs + 6)) for m in (count, 29))
+    atoms = Atoms(points, rng.dirichlet(np.ones(count)))
+    problem = problems.network(
+        wgf.data.Samples(X, y), name, outer="trained" if outputs else "fixed"
+    )
+
+    outer = lambda x: x[:, :outputs] if outputs else np.ones((len(x), 1))
+    z = lambda x: x[:, outputs:] @ X.T
+    psi = lambda x, r: np.sum(outer(x) * (sigma(z(x)) @ r), axis=1) / rows
+    r = sigma(z(points)).T @ (atoms.weights[:, None] * outer(points)) - y
+    inner = (slope(z(points)) * (outer(points) @ r.T)) @ X
+    velocity = -np.column_stack([(sigma(z(points)) @ r)[:, :outputs], inner]) / rows
+
+    assert problem.risk(atoms) == pytest.approx(np.sum(r * r) / (2 * rows), rel=1e-12)
+    assert problem.velocity(atoms) == pytest.approx(velocity, abs=1e-12)
+    assert problem.potential(others, atoms) == pytest.approx(psi(others, r), abs=1e-12)
+    assert problem.V(others) == pytest.approx(psi(others, -y), abs=1e-12)
+
+
 def test_tiny_neurons_keep_their_digits():
     problem, atoms, expected = on_a_sample("tanh", 50, 7, 3, 1e-14)
     assert problem.velocity(atoms)[:, 0] == pytest.approx(expected[:, 0], rel=1e-11, abs=0)

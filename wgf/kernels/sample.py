@@ -1,8 +1,11 @@
 """A network's loss on a sample, and its gradient, in one pass over the rows.
 
 A block of rows takes a matrix product for the neurons' inputs. The activation, the loss and its
-slope are applied while those are in cache, and a second product adds to the gradient. Neurons are
-stored in panels of shape (d, PANEL), as the products read them.
+slope are applied while those are in cache, and a second product adds to the gradient.
+
+A neuron is a row (a, w), with an outer weight for each of K outputs, or else w alone with a = 1.
+With r the loss's slope at a row x, its correlations are the K means of r sigma(<w, x>). Psi is
+their product with a. Inner weights are packed in panels of shape (d, PANEL), as the products read.
 """
 
 import math
@@ -16,6 +19,7 @@ from wgf._base.jit import helper, in_place_kernel
 from wgf._base.products import PANEL, ROWS, multiply, use_all_lanes
 from wgf._base.scratch import scratch
 from wgf._base.threads import run_tasks, spans
+from wgf.kernels.base import Field
 from wgf.kernels.losses import LOSSES, to_slopes
 from wgf.kernels.neurons import RAYS, Compiled, activate, compiled
 from wgf.special.activations import Activation
@@ -29,20 +33,8 @@ _HEIGHT = 32
 _FARTHEST = 1e12
 
 
-class Sums(NamedTuple):
-    """With r the loss's slope at each row: the mean loss, and two means for each neuron.
-
-    They are that of r sigma(<w, x>), with shape (m, K), and the gradient in w of its product with
-    the neuron's outer weights.
-    """
-
-    loss: float
-    correlations: Array
-    gradient: Array
-
-
 class _Neurons(NamedTuple):
-    """Inner weights in panels, and outer ones with shape (K, m), or (0, m) if they are all 1."""
+    """Inner weights in panels, and outer ones with shape (K, m), or none if they factor out."""
 
     panels: Array
     outer: Array
@@ -52,52 +44,60 @@ _NONE = _Neurons(np.empty((0, 0, 0)), np.empty((0, 0)))
 
 
 @in_place_kernel
-def _pack(w: Array, panels: Array) -> None:
+def _pack(neurons: Array, weights: Array, panels: Array, outer: Array) -> None:
+    """Fill in the panels, and any rows of `outer` with a times the weights."""
+    first = neurons.shape[1] - panels.shape[1]
     for j in range(len(panels) * PANEL):
         panel, column = panels[j // PANEL], j % PANEL
-        for k in range(w.shape[1]):
-            panel[k, column] = w[j, k] if j < len(w) else 0.0
+        for k in range(len(panel)):
+            panel[k, column] = neurons[j, first + k] if j < len(neurons) else 0.0
+    for k in range(len(outer)):
+        for j in range(len(neurons)):
+            outer[k, j] = weights[j] * neurons[j, k] if first else weights[j]
 
 
 @in_place_kernel
-def _mean_of_parts(sums: Array, parts: Array, count: int, correlations: Array, out: Array) -> None:
-    """Add up the tasks' totals over `count` rows, into a row for each neuron."""
-    for k in range(sums.shape[1]):
-        for part in range(1, len(sums)):
-            for j in range(len(out)):
+def _unpack(
+    neurons: Array, first: int, sums: Array, parts: Array, count: int, psi: Array, gradient: Array
+) -> None:
+    """Psi and its gradient, from the tasks' totals over `count` rows. w starts at `first`."""
+    for part in range(1, len(sums)):
+        for k in range(sums.shape[1]):
+            for j in range(len(neurons)):
                 sums[0, k, j] += sums[part, k, j]
-        for j in range(len(out)):
-            correlations[j, k] = sums[0, k, j] * (1 / count)
-    for p in range(parts.shape[1]):
-        total = parts[0, p]
-        for part in range(1, len(parts)):
-            for k in range(len(total)):
+        for p in range(parts.shape[1]):
+            for k in range(parts.shape[2]):
                 for j in range(PANEL):
-                    total[k, j] += parts[part, p, k, j]
-        for j in range(min(PANEL, len(out) - p * PANEL)):
-            for k in range(out.shape[1]):
-                out[p * PANEL + j, k] = total[k, j] * (1 / count)
+                    parts[0, p, k, j] += parts[part, p, k, j]
+    for j in range(len(neurons)):
+        psi[j] = 0.0 if first else sums[0, 0, j] / count
+        for k in range(first):
+            gradient[j, k] = sums[0, k, j] / count
+            psi[j] += neurons[j, k] * gradient[j, k]
+        # Several outer weights are in the totals already. A single one factors out.
+        factor, panel = (neurons[j, 0] if first == 1 else 1.0) / count, parts[0, j // PANEL]
+        for k in range(gradient.shape[1] - first):
+            gradient[j, first + k] = factor * panel[k, j % PANEL]
 
 
 @helper
-def _row_of_rays(
-    slopes: Array, loss: int, y: Array, outer: Array, r: Array, z: Array, sums: Array
-) -> float:
-    """One row's loss, for a ReLU and one output. It adds to `sums`, and turns z into r sigma'(z).
-
-    Such an activation costs less to find twice than to store.
-    """
+def _output_of_rays(slopes: Array, outer: Array, z: Array) -> float:
+    """A row's output, for sigma(z) = z sigma'(z) with these two slopes. z becomes sigma'(z)."""
     below, above, f = slopes[0], slopes[1], 0.0
     for j in range(len(outer)):
-        f += outer[j] * z[j] * (above if z[j] > 0 else below)
-    r[0] = f
-    total = to_slopes(loss, r, y)
-    below, above = r[0] * below, r[0] * above
-    for j in range(len(sums)):
         rise = above if z[j] > 0 else below
-        sums[j] += rise * z[j]
+        f += outer[j] * z[j] * rise
         z[j] = rise
-    return total
+    return f
+
+
+@helper
+def _correlations_of_rays(panels: Array, gradient: Array, sums: Array) -> None:
+    """By Euler's identity, each is the product of its gradient with w."""
+    for j in range(len(sums)):
+        w, rise, column = panels[j // PANEL], gradient[j // PANEL], j % PANEL
+        for k in range(len(w)):
+            sums[j] += w[k, column] * rise[k, column]
 
 
 @in_place_kernel
@@ -111,12 +111,14 @@ def _rows(
     apart: bool,
     work: Array,
     spare: Array,
+    weighted: Array,
     correlations: Array,
     gradient: Array,
 ) -> tuple[float, bool]:
-    """Add up the `Sums` of these rows at the neurons `at`, which are the network's unless `apart`.
+    """Add these rows to the totals of the neurons `at`, which are the network's unless `apart`.
 
-    The `gradient` is in panels. Returns the loss, and whether the activation reached every input.
+    The `gradient` in w is in panels. Returns the loss, and whether the activation reached every
+    input.
     """
     use_all_lanes()
     z, signal = work[0], work[-1]
@@ -124,16 +126,19 @@ def _rows(
     value, slope, r, total = spare[0], spare[1], spare[2, : y.shape[1]], 0.0
     rays = activation.kind == RAYS and len(r) == 1 and not (apart or len(at.outer))
     for start in range(0, len(y), height):
-        block = X[start : start + height, :]
+        block, rows = X[start : start + height, :], min(height, len(y) - start)
         for side in range(1 + apart):
             panels = at.panels if side else network.panels
             for p in range(len(panels)):
                 out = work[side, : len(block), p * PANEL : (p + 1) * PANEL]
                 multiply(block[:, : panels.shape[1]], panels[p][:, :], out, False)
-        for i in range(min(height, len(y) - start)):
+        for i in range(rows):
             if rays:
-                outer, sums = network.outer[0], correlations[0]
-                total += _row_of_rays(activation.numbers, loss, y[start + i], outer, r, z[i], sums)
+                r[0] = _output_of_rays(activation.numbers, network.outer[0], z[i])
+                total += to_slopes(loss, r, y[start + i])
+                residual = r[0]
+                for k in range(block.shape[1]):
+                    weighted[i, k] = residual * block[i, k]
                 continue
             if not activate(activation, z[i], value[:count], slope):
                 return total, False
@@ -157,16 +162,18 @@ def _rows(
                     for j in range(wanted):
                         sums[j] += residual * value[j]
                         row[j] = residual * slope[j]
+        left = weighted[:rows, :] if rays else block[:rows, :]
         for p in range(len(gradient)):
-            columns = signal[: len(block), p * PANEL : (p + 1) * PANEL]
-            multiply(block.T, columns, gradient[p][:, :], start > 0)
+            columns = signal[:rows, p * PANEL : (p + 1) * PANEL]
+            multiply(left.T, columns, gradient[p][:, :], start > 0)
+    if rays:
+        _correlations_of_rays(at.panels, gradient, correlations[0])
     return total, True
 
 
-def _neurons(name: str, w: Array, outer: Array | None) -> _Neurons:
-    panels = scratch(name, -(-len(w) // PANEL), w.shape[1], PANEL)
-    _pack(w if w.flags.carray else w.copy(), panels)
-    return _Neurons(panels, _NONE.outer if outer is None else outer.T.copy())
+def _plain(array: Array) -> Array:
+    """Contiguous and writable, since any other kind would compile the kernels again."""
+    return array if array.flags.carray else array.copy()
 
 
 @lru_cache(64)
@@ -185,23 +192,31 @@ class Sample:
     def __init__(self, X: Array, targets: Array, activation: Activation, loss: str) -> None:
         self.X = np.ascontiguousarray(np.pad(X, [(0, -size % ROWS) for size in X.shape]))
         self.targets, self.activation = np.array(targets, np.float64, order="C"), activation
-        self.loss = LOSSES.index(loss)
+        self.loss, self.dim = LOSSES.index(loss), X.shape[1]
 
-    def mean_loss(self, w: Array, outer: Array) -> float:
-        """Of the network of neurons w, with shape (m, d), and `outer`, with shape (m, K)."""
-        return self._sums(_neurons("network", w, outer), _NONE, False, 0)[0]
+    def mean_loss(self, sources: Array, weights: Array) -> float:
+        """Of the network of these weighted neurons."""
+        return self._sums(self._packed("network", sources, weights), _NONE, False, 0)[0]
 
-    def sums(self, w: Array, outer: Array, at: Array | None, a: Array | None) -> Sums:
-        """For that network, at the neurons `at`, by default w. Their outer weights are a, or 1."""
-        network, gradient = _neurons("network", w, outer), np.empty((w if at is None else at).shape)
-        if at is None:
-            own = _Neurons(network.panels, _NONE.outer if a is None else a.T.copy())
+    def field(self, sources: Array, weights: Array, points: Array | None) -> Field:
+        """That mean loss, with its first variation at `points`, by default the sources."""
+        network = self._packed("network", sources := _plain(sources), weights)
+        if apart := points is not None:
+            panels = self._packed("others", points := _plain(points), None).panels
         else:
-            own = _neurons("others", at, a)
-        loss, sums, panels = self._sums(network, own, at is not None, len(gradient))
-        correlations = np.empty((len(gradient), self.targets.shape[1]))
-        _mean_of_parts(sums, panels, len(self.targets), correlations, gradient)
-        return Sums(loss, correlations, gradient)
+            points, panels = sources, network.panels
+        first = points.shape[1] - self.dim
+        at = _Neurons(panels, points[:, :first].T.copy() if first > 1 else _NONE.outer)
+        loss, sums, parts = self._sums(network, at, apart, len(points))
+        psi, gradient = np.empty(len(points)), np.empty(points.shape)
+        _unpack(points, first, sums, parts, len(self.targets), psi, gradient)
+        return Field(loss, psi, gradient)
+
+    def _packed(self, name: str, neurons: Array, weights: Array | None) -> _Neurons:
+        panels = scratch(name, -(-len(neurons) // PANEL), self.dim, PANEL)
+        outer = np.empty((0 if weights is None else self.targets.shape[1], len(neurons)))
+        _pack(_plain(neurons), np.empty(0) if weights is None else _plain(weights), panels, outer)
+        return _Neurons(panels, outer)
 
     def _sums(
         self, network: _Neurons, at: _Neurons, apart: bool, wanted: int
@@ -216,8 +231,9 @@ class Sample:
             reach, data = 0.0, (self.loss, X[tasks[number]], y[tasks[number]], network, at, apart)
             work = scratch("inputs", 1 + apart, height, width + 8)
             spare = scratch("values", 3, max(width, y.shape[1]))
+            room = work, spare, scratch("weighted", height, X.shape[1])
             while (activation := self._within(reach)) is not None:
-                total, done = _rows(activation, *data, work, spare, sums[number], gradients[number])
+                total, done = _rows(activation, *data, *room, sums[number], gradients[number])
                 if done:
                     return total
                 reach, sums[number] = 2 * activation.reach, 0.0

@@ -19,7 +19,7 @@ from wgf.special.radial import RadialSeries
 from wgf.terms.functional import Functional, Sum
 from wgf.terms.networks import gaussian, teachers
 from wgf.terms.networks.empirical import Empirical
-from wgf.terms.networks.outer import SeveralOutputs, TrainedOuter
+from wgf.terms.networks.outer import OuterOnSample, SeveralOutputs, TrainedOuter
 
 #: The fixed draws are set 0, those of error bars' replicas follow, and these check for overfit.
 _HELD_OUT, _HELD_OUT_SHARE = (1000, 1001), 1 / 16
@@ -56,7 +56,9 @@ def _with_outer(model: Network, risk: Functional) -> Functional:
     if not model.trained:
         return risk
     assert isinstance(model.space, Cylinder)
-    return (TrainedOuter if model.outer == 1 else SeveralOutputs)(risk, model.space)
+    if not isinstance(risk, Empirical):
+        return TrainedOuter(risk, model.space)
+    return (OuterOnSample if model.outer == 1 else SeveralOutputs)(risk, model.space)
 
 
 def as_test(test: Any) -> Source:

@@ -5,7 +5,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.threads import run_tasks, serial_blas, spans
 from wgf.kernels.base import Field
-from wgf.kernels.sample import Sample, Sums
+from wgf.kernels.sample import Sample
 from wgf.special.activations import Activation
 from wgf.terms.functional import Functional
 
@@ -34,7 +34,8 @@ class Empirical(Functional):
     """The mean over the rows of loss(f(x), y), plus `floor`, for f(x) = int sigma(<w, x>) rho(dw).
 
     With the square loss, V(w) = -mean(y sigma(Xw)) and U(w, w') = mean(sigma(Xw) sigma(Xw')).
-    `targets` has shape (n, K). For K above 1 it serves `SeveralOutputs`, through `sums`.
+    `targets` has shape (n, K). `value` and `field` also take neurons (a, w) with K outer weights,
+    and for K above 1 the sources must be such.
     """
 
     convex = True
@@ -55,35 +56,20 @@ class Empirical(Functional):
                 'start from smaller weights, or use loss="logistic".'
             )
 
-    def sums(self, w: Array, outer: Array, at: Array | None = None, a: Array | None = None) -> Sums:
-        """For the network of neurons w with `outer`, of shape (m, K); taken at the neurons `at`.
-
-        Those are w by default. Their own outer weights are `a`, or else 1.
-        """
-        return self.sample.sums(_rows(w), outer, None if at is None else _rows(at), a)
-
-    def excess(self, w: Array, outer: Array) -> float:
-        """The mean loss of a network, less that part of `constant`."""
-        return self.sample.mean_loss(_rows(w), outer) - self.at_zero
-
     def value(self, sources: Array, weights: Array) -> float:
-        return self.excess(sources, weights[:, None])
+        return self.sample.mean_loss(_rows(sources), weights) - self.at_zero
 
     def field(
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
     ) -> Field:
-        loss, correlations, gradient = self.sums(sources, weights[:, None], points)
+        at = None if points is None else _rows(points)
+        loss, psi, gradient = self.sample.field(_rows(sources), weights, at)
         shape = (sources if points is None else points).shape
-        return Field(float(loss) - self.at_zero, correlations[:, 0], gradient.reshape(shape))
-
-    def at_zero_output(self, w: Array) -> Array:
-        """V for each output, with shape (m, K)."""
-        self._require_quadratic()
-        none = np.zeros((len(w), self.targets.shape[1]))
-        return self.sums(w[:1], none[:1], w, none).correlations
+        return Field(loss - self.at_zero, psi, gradient.reshape(shape))
 
     def V(self, points: Array) -> Array:
-        return self.at_zero_output(points)[:, 0]
+        self._require_quadratic()
+        return self.field(points[:1], np.zeros(1), points).values
 
     def U(self, points: Array, others: Array) -> Array:
         self._require_quadratic()

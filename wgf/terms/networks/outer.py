@@ -6,7 +6,7 @@ from wgf._base.checks import Array
 from wgf.geometry.grid import centres
 from wgf.geometry.measures import Density
 from wgf.geometry.products import Cylinder
-from wgf.geometry.space import per_point, row_dots
+from wgf.geometry.space import per_point
 from wgf.kernels.base import Field
 from wgf.terms.functional import CellForm, Functional
 from wgf.terms.networks.empirical import Empirical
@@ -73,37 +73,35 @@ class TrainedOuter(Functional):
         return Field(np.nan, -np.abs(psi), -per_point(np.sign(psi), gradient) * gradient)
 
 
-class SeveralOutputs(TrainedOuter):
-    """The same on a sample, with an outer weight for each output."""
+class OuterOnSample(TrainedOuter):
+    """The same on a sample, whose kernel takes whole neurons."""
 
     inner: Empirical
-
-    def split(self, points: Array) -> tuple[Array, Array]:
-        return points[:, : self.space.outputs], np.ascontiguousarray(self.space.inner(points))
-
-    def V(self, points: Array) -> Array:
-        a, w = self.split(points)
-        return row_dots(a, self.inner.at_zero_output(w))
-
-    def U(self, points: Array, others: Array) -> Array:
-        (a, w), (b, v) = self.split(points), self.split(others)
-        return a @ b.T * self.inner.U(w, v)
 
     def truncation(self, sources: Array, weights: Array) -> float:
         return 0.0
 
     def value(self, sources: Array, weights: Array) -> float:
-        a, w = self.split(sources)
-        return self.inner.excess(w, weights[:, None] * a)
+        return self.inner.value(sources, weights)
 
     def field(
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
     ) -> Field:
-        b, v = self.split(sources)
-        a, w = (b, None) if points is None else self.split(points)
-        loss, correlations, gradient = self.inner.sums(v, weights[:, None] * b, w, a)
-        energy = float(loss) - self.inner.at_zero
-        return Field(energy, row_dots(a, correlations), np.column_stack([correlations, gradient]))
+        return self.inner.field(sources, weights, points)
+
+
+class SeveralOutputs(OuterOnSample):
+    """With an outer weight for each output."""
+
+    def split(self, points: Array) -> tuple[Array, Array]:
+        return points[:, : self.space.outputs], np.ascontiguousarray(self.space.inner(points))
+
+    def V(self, points: Array) -> Array:
+        return self.inner.V(points)
+
+    def U(self, points: Array, others: Array) -> Array:
+        (a, w), (b, v) = self.split(points), self.split(others)
+        return a @ b.T * self.inner.U(w, v)
 
     def best_neurons(self, sources: Array, weights: Array, w: Array) -> Field:
         at = lambda a: self.field(sources, weights, np.column_stack([a, w]))
