@@ -17,6 +17,7 @@ from wgf.geometry.measures import Cells, trusted_cells
 from wgf.problems.flow import Flow
 from wgf.problems.internal_energy import InternalEnergy
 from wgf.problems.problem import Problem, as_flow
+from wgf.special.bdf import lagrange
 from wgf.terms.functional import CellForm
 from wgf.terms.internal import DensityTable, Local
 
@@ -90,13 +91,6 @@ class _Piece(NamedTuple):
     power: int
 
 
-def _lagrange(nodes: Array, x: float) -> Array:
-    gaps, above = nodes[:, None] - nodes, np.tile(x - nodes, (len(nodes), 1))
-    np.fill_diagonal(gaps, 1)
-    np.fill_diagonal(above, 1)
-    return (above / gaps).prod(1)
-
-
 class Family:
     """The problems between two values. `cells` has the even density, outside any obstacle.
 
@@ -134,7 +128,7 @@ class Family:
         value, weights = self.value(share), np.zeros(len(self.members))
         piece = next((piece for piece in self.pieces if value <= piece.high), self.pieces[-1])
         nodes = np.array([self.members[k].value for k in piece.members])
-        weights[piece.members] = _lagrange(nodes**piece.power, value**piece.power)
+        weights[piece.members] = lagrange(nodes**piece.power, value**piece.power)
         return weights
 
     def mixed(self, share: float, quantity: Callable[[Member], Any]) -> Any:
@@ -209,7 +203,7 @@ class Family:
         self._cover((low + high) / 2, high, halvings + 1)
 
     def _predicts(self, values: list[float], power: int, trial: float) -> bool:
-        weights = _lagrange(np.array(values) ** power, trial**power)
+        weights = lagrange(np.array(values) ** power, trial**power)
         known, truth = [self._member(value)[1] for value in values], self._member(trial)[1]
         size = max(np.abs(mark).max() for marks in known for mark in marks[:3])
         floors = 1e-12 * size * np.array([1, 1, 0, 0, 0, 1, 0])  # The round-off in Psi.
