@@ -124,7 +124,7 @@ def _rows(
     z, signal = work[0], work[-1]
     count, wanted, height = network.outer.shape[1], correlations.shape[1], len(z)
     value, slope, r, total = spare[0], spare[1], spare[2, : y.shape[1]], 0.0
-    rays = activation.kind == RAYS and len(r) == 1 and not (apart or len(at.outer))
+    rays = activation.kind == RAYS and len(r) == 1 and not apart
     for start in range(0, len(y), height):
         block, rows = X[start : start + height, :], min(height, len(y) - start)
         for side in range(1 + apart):

@@ -78,6 +78,9 @@ class OuterOnSample(TrainedOuter):
 
     inner: Empirical
 
+    def V(self, points: Array) -> Array:
+        return self.inner.V(points)
+
     def truncation(self, sources: Array, weights: Array) -> float:
         return 0.0
 
@@ -95,9 +98,6 @@ class SeveralOutputs(OuterOnSample):
 
     def split(self, points: Array) -> tuple[Array, Array]:
         return points[:, : self.space.outputs], np.ascontiguousarray(self.space.inner(points))
-
-    def V(self, points: Array) -> Array:
-        return self.inner.V(points)
 
     def U(self, points: Array, others: Array) -> Array:
         (a, w), (b, v) = self.split(points), self.split(others)
