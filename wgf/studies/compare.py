@@ -70,9 +70,8 @@ def compare(
             for name, (_, solver) in plans.items():
                 before(name)
                 if name == "jko" and "finite_volume" in skipped and not as_flow(problem).diffusive:
-                    solver = JKO(
-                        order=2
-                    )  # Its coarser grid would smear what that one cannot resolve.
+                    # Its coarser grid would smear what that one cannot resolve.
+                    solver = JKO(order=2)
                 try:
                     runs[name] = (first_run if solvers is None else Attempts.run)(
                         attempts[name], solver

@@ -61,9 +61,8 @@ def implicit_euler(
             m[last] += to_last * inverse * m[i]
             total_last += from_last * inverse * total
             to_last, from_last = to_last * inverse * behind, from_last * inverse * ahead
-        total = (
-            sums[i + 1] + behind * total / pivot
-        )  # Its own division, so the next row waits less.
+        # Its own division, so the next row waits less.
+        total = sums[i + 1] + behind * total / pivot
     m[last] /= total + (total_last - 1)
     for i in range(last - 1, -1, -1):
         m[i] = (m[i] + corner[i] * m[last]) * pivots[i] + dt * back[i] * pivots[i] * m[i + 1]
