@@ -26,7 +26,8 @@ from wgf.runs.resume import for_a_file
 from wgf.runs.sensitivity import is_unstable
 from wgf.runs.times import without_slivers
 from wgf.runs.until import Until
-from wgf.solvers.protocol import Frame, Solver
+from wgf.solvers.protocol import Solver
+from wgf.solvers.stepper import Frame
 
 _PATIENCE = 5000  # Calls to a stepper, after which it must have made some headway.
 

@@ -17,7 +17,7 @@ from wgf.geometry.measures import Atoms, Measure, trusted_atoms
 from wgf.geometry.space import Space
 from wgf.geometry.transport import w2
 from wgf.runs.times import thinned
-from wgf.solvers.protocol import Stepper
+from wgf.solvers.stepper import Stepper
 
 #: The rise of the slope that calls for twins: on a line, where they are cheap, and elsewhere.
 _SUSPECT_ON_A_LINE, _SUSPECT = 1e3, 1e16

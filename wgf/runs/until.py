@@ -7,7 +7,7 @@ from typing import Any
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.problems.observables import Observable
-from wgf.solvers.protocol import Frame, Stepper
+from wgf.solvers.stepper import Frame, Stepper
 
 
 class Until:

@@ -24,8 +24,8 @@ from wgf.solvers.grids import grid_obstacle
 from wgf.solvers.jko import JKO
 from wgf.solvers.jko.entropic import EntropicSteps
 from wgf.solvers.kinks import would_split
-from wgf.solvers.protocol import Stepper
 from wgf.solvers.resolution import roughness
+from wgf.solvers.stepper import Stepper
 from wgf.studies.stability.grid_state import GridState
 
 _FOREVER = 1e15

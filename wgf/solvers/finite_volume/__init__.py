@@ -18,7 +18,8 @@ from wgf.solvers.grids import (
     plane_edges,
     start_widths,
 )
-from wgf.solvers.protocol import Solver, Stepper
+from wgf.solvers.protocol import Solver
+from wgf.solvers.stepper import Stepper
 
 
 @dataclass(frozen=True)

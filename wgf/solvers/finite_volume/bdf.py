@@ -21,8 +21,9 @@ from wgf.problems.internal_energy import InternalEnergy
 from wgf.problems.metric import mean_rate
 from wgf.solvers.finite_volume import kernels, transfers
 from wgf.solvers.finite_volume.grid import GridStepper
-from wgf.solvers.protocol import ROUND_OFF, Frame, Solver
+from wgf.solvers.protocol import Solver
 from wgf.solvers.step_control import step_factor
+from wgf.solvers.stepper import ROUND_OFF, Frame
 
 #: The most that the log of a mass may grow in a step. The error in L1 cannot see a small mass, but
 #: one that grows will not stay small.

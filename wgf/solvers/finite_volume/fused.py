@@ -6,7 +6,8 @@ from wgf.geometry.measures import Density, cell_nodes
 from wgf.problems.flow import Flow
 from wgf.solvers.finite_volume import kernels, transfers
 from wgf.solvers.finite_volume.grid import GridStepper
-from wgf.solvers.protocol import ROUND_OFF, Frame, Solver, Watch
+from wgf.solvers.protocol import Solver
+from wgf.solvers.stepper import ROUND_OFF, Frame, Watch
 
 
 def has_fused_form(flow: Flow) -> bool:

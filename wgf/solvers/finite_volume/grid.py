@@ -9,8 +9,9 @@ from wgf.geometry.space import dot
 from wgf.problems.flow import Flow
 from wgf.solvers import resolution
 from wgf.solvers.finite_volume.kernels import ORDER
-from wgf.solvers.protocol import Frame, Solver, Stepper
+from wgf.solvers.protocol import Solver
 from wgf.solvers.resolution import TRACE
+from wgf.solvers.stepper import Frame, Stepper
 
 
 class GridStepper(Stepper):

@@ -27,7 +27,8 @@ from wgf.solvers.jko.entropic import EntropicSteps
 from wgf.solvers.jko.markers import MovingMarkers
 from wgf.solvers.jko.movement import MinimisingMovement
 from wgf.solvers.kinks import Traps
-from wgf.solvers.protocol import Solver, Stepper
+from wgf.solvers.protocol import Solver
+from wgf.solvers.stepper import Stepper
 
 #: A step on atoms compares all pairs, so more than this many on a line are turned into cells.
 _MOST_ATOMS = 2000

@@ -10,7 +10,7 @@ from wgf.geometry.space import Space, dot, per_point, row_dots
 from wgf.problems.energy import Energy
 from wgf.solvers.jko.descent import Iterate, Lagrangian, Unconverged, Variation, descend
 from wgf.solvers.kinks import Traps
-from wgf.solvers.protocol import ROUND_OFF
+from wgf.solvers.stepper import ROUND_OFF
 
 #: For each link of a coupling: the moving atom (None if link i has atom i), its anchor, its mass.
 Links = tuple[Array | None, Array, Array]

@@ -12,7 +12,7 @@ from wgf._base.checks import Array
 from wgf.geometry.measures import Measure
 from wgf.geometry.space import Space
 from wgf.problems.energy import Energy
-from wgf.solvers.protocol import ROUND_OFF
+from wgf.solvers.stepper import ROUND_OFF
 
 
 class Unconverged(Exception):

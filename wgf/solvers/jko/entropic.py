@@ -20,7 +20,7 @@ from wgf.solvers.jko.blur import Blur
 from wgf.solvers.jko.pacing import NARROWEST, Pacing, cell_width, diffusive_share
 from wgf.solvers.jko.scaling import FLOOR, Proximal, Stepped
 from wgf.solvers.ledger import Ledger
-from wgf.solvers.protocol import Frame, Stepper
+from wgf.solvers.stepper import Frame, Stepper
 
 #: The iteration leaves densities below this share of the highest unsettled.
 _NOISE = 1e-7

@@ -24,8 +24,8 @@ from wgf.solvers.features import steps_over, unresolved
 from wgf.solvers.jko.barriers import drag, leak
 from wgf.solvers.jko.descent import Iterate, Lagrangian, Unconverged
 from wgf.solvers.jko.reaction import masses_of, react
-from wgf.solvers.protocol import ROUND_OFF, Frame, Stepper
 from wgf.solvers.step_control import SMALL_MOTION, step_factor
+from wgf.solvers.stepper import ROUND_OFF, Frame, Stepper
 
 #: A run is in doubt once this much mass may be on the wrong side of a barrier.
 _MISPLACED = 0.02

@@ -13,7 +13,8 @@ from wgf.solvers.particles.langevin import Langevin
 from wgf.solvers.particles.rings import RingSteps, stiff_rings
 from wgf.solvers.particles.runge_kutta import RungeKutta
 from wgf.solvers.particles.switching import Switching, can_switch
-from wgf.solvers.protocol import Solver, Stepper
+from wgf.solvers.protocol import Solver
+from wgf.solvers.stepper import Stepper
 
 _FEWEST_BLOBS = 20
 

@@ -7,7 +7,8 @@ from wgf._base.doubts import Doubt
 from wgf.geometry import transport
 from wgf.geometry.measures import Atoms, trusted_atoms
 from wgf.problems.flow import Flow
-from wgf.solvers.protocol import Frame, Solver, Stepper
+from wgf.solvers.protocol import Solver
+from wgf.solvers.stepper import Frame, Stepper
 
 
 class AtomStepper(Stepper):

@@ -16,7 +16,8 @@ from wgf.geometry.space import dot
 from wgf.problems import estimates, plane_estimates
 from wgf.problems.flow import Flow
 from wgf.solvers.features import unresolved
-from wgf.solvers.protocol import Frame, Solver, Stepper
+from wgf.solvers.protocol import Solver
+from wgf.solvers.stepper import Frame, Stepper
 from wgf.terms.functional import Functional
 
 _MOST_WORK = 1e9  # Particle steps, which is some minutes.

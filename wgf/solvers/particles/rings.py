@@ -21,8 +21,9 @@ from wgf.problems.flow import Flow
 from wgf.problems.metric import mean_rate
 from wgf.solvers.particles.atoms import AtomStepper
 from wgf.solvers.particles.switching import GROWTH, ORDER, implicit_tolerance
-from wgf.solvers.protocol import ROUND_OFF, Frame, Solver
+from wgf.solvers.protocol import Solver
 from wgf.solvers.step_control import step_factor
+from wgf.solvers.stepper import ROUND_OFF, Frame
 from wgf.special import bdf, gegenbauer
 from wgf.terms.decay import Decay
 from wgf.terms.functional import Sum

@@ -18,8 +18,9 @@ from wgf.problems.flow import Flow
 from wgf.solvers.features import steps_over
 from wgf.solvers.kinks import Traps, merged
 from wgf.solvers.particles.atoms import AtomStepper
-from wgf.solvers.protocol import ROUND_OFF, Frame, Solver
+from wgf.solvers.protocol import Solver
 from wgf.solvers.step_control import SMALL_MOTION, step_factor
+from wgf.solvers.stepper import ROUND_OFF, Frame
 
 
 class State(NamedTuple):

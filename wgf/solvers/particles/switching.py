@@ -17,8 +17,8 @@ from wgf.problems.flow import Flow
 from wgf.problems.metric import mean_rate
 from wgf.solvers.features import steps_over
 from wgf.solvers.particles.runge_kutta import RungeKutta, State
-from wgf.solvers.protocol import Frame
 from wgf.solvers.step_control import SMALL_MOTION, step_factor
+from wgf.solvers.stepper import Frame
 from wgf.special import bdf
 
 ORDER = 5

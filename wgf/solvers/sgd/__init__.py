@@ -8,8 +8,9 @@ import numpy as np
 
 from wgf.problems.flow import Flow
 from wgf.solvers.first_atoms import default_atoms, first_atoms, require_room
-from wgf.solvers.protocol import Solver, Stepper
+from wgf.solvers.protocol import Solver
 from wgf.solvers.sgd.descent import Descent
+from wgf.solvers.stepper import Stepper
 
 
 @dataclass(frozen=True)

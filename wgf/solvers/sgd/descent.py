@@ -12,9 +12,9 @@ from wgf.kernels.losses import LOSSES
 from wgf.kernels.neurons import compiled
 from wgf.problems.architecture import Network
 from wgf.problems.flow import Flow
-from wgf.solvers.protocol import Frame, Stepper
 from wgf.solvers.sgd import kernels
 from wgf.solvers.sgd.step_sizes import ConstantSteps, ScheduledSteps
+from wgf.solvers.stepper import Frame, Stepper
 
 #: A weight, or an input of the activation, beyond this size has diverged.
 _DIVERGED = 1e7

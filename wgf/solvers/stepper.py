@@ -1,0 +1,228 @@
+"""One run of one solver, as the driver sees it: steps, frames and a state to resume from."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf._base.doubts import Doubt
+from wgf._base.errors import SolverError
+from wgf.geometry.measures import Atoms, Measure
+from wgf.problems.flow import Flow
+from wgf.solvers.blow_up import has_blown_up
+from wgf.solvers.kinks import would_split
+from wgf.solvers.step_control import on_grid, toward
+
+if TYPE_CHECKING:
+    from wgf.solvers.protocol import Solver
+
+#: A change in energy below this share of its size is round-off.
+ROUND_OFF = 1e-14
+_MOST_STEPS = 1e10
+
+
+@dataclass
+class Frame:
+    """A solver's state at a saved time.
+
+    Attributes
+    ----------
+    measure, risk, energy
+        At that time. The measure's arrays must not change afterwards.
+    speed, slope, work
+        Integrals from the start. NaN leaves the balance unmeasured.
+    error
+        The standard error of those, where they are estimates; or else how much zigzagging
+        along a kink may have added to speed and slope.
+    diagnostics
+        More numbers to record, under the same names at every frame.
+    steps
+        The steps that led here, if that is not the stepper's own count.
+    """
+
+    measure: Measure
+    risk: float
+    energy: float
+    speed: float = math.nan
+    slope: float = math.nan
+    work: float = 0.0
+    error: float = 0.0
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    steps: int | None = None
+
+
+class Watch(NamedTuple):
+    """What a run keeps track of, in order to know its blind spots.
+
+    Attributes
+    ----------
+    lowest, rebound
+        The lowest slope so far, and the largest factor by which the slope has risen from it.
+    misplaced
+        How much mass may be on the wrong side of a barrier.
+    zigzag
+        What zigzagging along a kink may have added to the speed and the slope.
+    """
+
+    lowest: float = math.inf
+    rebound: float = 1.0
+    misplaced: float = 0.0
+    zigzag: float = 0.0
+
+    def after(self, slope: float, zigzag: float = 0.0) -> "Watch":
+        """After a step that ends with this slope."""
+        lowest = min(self.lowest, max(slope, 1e-60))
+        return Watch(
+            lowest, max(self.rebound, slope / lowest), self.misplaced, self.zigzag + zigzag
+        )
+
+
+class Stepper(ABC):
+    """One run of one solver. Its `time` counts from the flow's start, up to `duration`.
+
+    Parameters
+    ----------
+    solver
+        The settings, with those that were left to the library filled in.
+
+    Attributes
+    ----------
+    time, steps, work
+        How far it has come, and the work done so far. `advance` keeps them up to date.
+    """
+
+    #: The other attributes from which a run resumes bit for bit: numbers, or arrays of one shape.
+    saved: tuple[str, ...] = ()
+    #: The arrays of a frame's measure that never change, and so are stored once.
+    constant_arrays: tuple[str, ...] = ()
+    #: Whether the start or the steps are random, and whether the balance is only estimated.
+    sampled = estimated = False
+    #: Whether the driver wants to see every step, so that `advance` should take just one.
+    stepwise = False
+    #: Numbers that tell the solver's own schedule from another.
+    signature: tuple[float, ...] = ()
+    #: Whether anyone will read the balance. If not, a stepper may skip the work of measuring it.
+    measured = True
+    #: Whether the time at which things happen matters, or only where the flow ends.
+    timed = True
+    #: The smallest disturbance of the start that the solver's own errors do not swamp.
+    precision = 2e-11
+
+    def __init__(self, flow: Flow, duration: float, solver: "Solver") -> None:
+        self.flow, self.space, self.duration, self.solver = flow, flow.space, duration, solver
+        step = getattr(solver, "step", None)
+        self.fixed_step: float | None = None if callable(step) else step
+        self.rtol: float = getattr(solver, "rtol", None) or 0.0
+        self.time, self.steps, self.work = 0.0, 0, 0.0
+        self.watch = Watch()
+        self.timeline = flow.timeline(duration)
+        if self.fixed_step:
+            self.require_few_steps(duration / self.fixed_step)
+
+    @abstractmethod
+    def advance(self, target: float) -> None:
+        """Work toward `target` for a fraction of a second. The last step may pass it."""
+
+    @abstractmethod
+    def frame(self, time: float) -> Frame:
+        """The state at `time`, which lies within the last step."""
+
+    def inspect(self, frame: Frame) -> str | None:
+        """A warning about a frame."""
+        return None
+
+    def doubts(self, frame: Frame) -> Doubt:
+        """The blind spots that the run has met at this frame."""
+        flow, measure = self.flow, frame.measure
+        given = isinstance(flow.start, Atoms) and isinstance(measure, Atoms) and not self.time
+        if given and not (flow.diffusive or flow.network) and flow.continued_from is None:
+            assert isinstance(measure, Atoms)
+            return Doubt(
+                Doubt.SPLIT_ATOM * would_split(flow.energy.mean_field, self.space, measure)
+            )
+        return flow.doubts(measure, frame.risk)
+
+    def _state_names(self) -> tuple[str, ...]:
+        return "time", "steps", *self.saved, *["work"] * self.flow.driven, "watch"
+
+    def state(self) -> Array:
+        """The saved attributes, as one vector."""
+        parts = [np.ravel(getattr(self, name)) for name in self._state_names()]
+        return np.concatenate(parts, dtype=np.float64)
+
+    def restore(self, state: Array) -> None:
+        """The inverse of `state`."""
+        for name in self._state_names():
+            old = getattr(self, name)
+            part, state = np.split(state, [len(np.ravel(old))])
+            if isinstance(old, np.ndarray):
+                setattr(self, name, part.reshape(old.shape).astype(old.dtype))
+            elif isinstance(old, tuple):  # A named tuple of floats.
+                setattr(self, name, type(old)(*part.tolist()))
+            else:  # An attribute that began as the integer 0 may hold a float by now.
+                whole = isinstance(old, int) and part[0].is_integer()
+                setattr(self, name, int(part[0]) if whole else float(part[0]))
+
+    def random(self, *labels: int) -> np.random.Generator:
+        """Random numbers named by the seed and `labels`, so that resuming needs no generator."""
+        seed, key = getattr(self.solver, "seed", 0), (*self.flow.noise_key, *labels)
+        return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
+
+    def next_time(self, size: float, target: float | None = None) -> float:
+        """The end of the next step, of at most `size`.
+
+        With a `target`, steps are evened out so as to land on it. They are shortened where the
+        energy changes quickly with time.
+        """
+        if self.timeline is not None:
+            size = min(size, self.timeline.longest_step(self.time))
+        if size <= 1e-14 * self.time or size < 1e-40 * self.duration:
+            raise self.stalled()
+        if target is None:
+            return min(self.time + size, self.duration)
+        return toward(self.time, target, size)
+
+    def next_fixed_time(self) -> float:
+        """The end of the next fixed step, which pays no heed to the frames."""
+        assert self.fixed_step is not None
+        return on_grid(self.steps + 1, self.fixed_step, self.duration)
+
+    def require_few_steps(self, count: float) -> None:
+        """Refuse a run that would never end."""
+        if count > _MOST_STEPS:
+            raise ValueError(
+                f"This step makes {count:.1e} steps in a time of {self.duration:g}, and the limit "
+                f"is {_MOST_STEPS:.0e}. Use a longer step or an earlier end."
+            )
+
+    def failure(self, cause: str, remedy: str) -> SolverError:
+        """The error for a run that cannot go on."""
+        return SolverError(f"At t = {self.flow.start_time + self.time:.6g}, {cause}. {remedy}")
+
+    def not_finite(self) -> SolverError:
+        """The error for a start whose energy or force is not finite."""
+        remedy = self.flow.energy.mean_field.pitfall or "Check them there."
+        return self.failure("V or U is not finite at the start", remedy)
+
+    def require_no_blow_up(self, measure: Measure, time: float, radius: float) -> None:
+        """Refuse a step that ends in a blow-up. Clumps are resolved down to `radius`."""
+        if not self.flow.energy.mean_field.steep or self.flow.energy.internal.capped:
+            return
+        if has_blown_up(self.flow.energy_at(time), self.space, measure, radius):
+            raise self.failure(
+                "the flow blows up: the attraction is collapsing part of the mass to a point, "
+                "and this run cannot resolve that any further",
+                "The frames so far are in the error's trajectory. Stop earlier, or weaken the "
+                "attraction; a finer run gets closer to the time of the blow-up.",
+            )
+
+    def stalled(self) -> SolverError:
+        """The error for an adaptive step that has shrunk to nothing."""
+        return self.failure(
+            "the step has shrunk to nothing",
+            "The flow may blow up here, or V or U may be singular or not finite. Stop earlier, "
+            "soften them, or raise rtol.",
+        )
