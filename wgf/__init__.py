@@ -6,7 +6,7 @@ interface. Everything else is private.
 
 from wgf import data, estimators, extend, lazy, plots, problems, terms
 from wgf._base import version as _version
-from wgf._base.errors import AccuracyWarning, FileFormatError, SolverError
+from wgf._base.errors import AccuracyError, AccuracyWarning, FileFormatError, SolverError
 from wgf._load import load
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Atoms, Cells
@@ -38,6 +38,7 @@ __version__ = _version.VERSION
 __all__ = [
     "JKO",
     "SGD",
+    "AccuracyError",
     "AccuracyWarning",
     "Atoms",
     "Box",

@@ -20,6 +20,18 @@ class SolverError(RuntimeError):
     trajectory: Any = None
 
 
+class AccuracyError(SolverError):
+    """The library chose the resolution, and cannot reach the default accuracy with any.
+
+    The message names the cause and a way that works.
+
+    Attributes
+    ----------
+    trajectory
+        The best run that was made, if the result would have been a run.
+    """
+
+
 class FileFormatError(ValueError, OSError):
     """A file is truncated, foreign, or written by a newer version of the library."""
 

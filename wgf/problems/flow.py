@@ -93,6 +93,10 @@ class Flow:
     landmarks: Callable[[], Array] | None = None
     #: Gives a warning about a measure that has this risk, if the model itself has one.
     caveat: Callable[[Measure, float], str | None] | None = None
+    #: Times on the user's clock at which the energy may jump, sorted. Steps land on them.
+    breaks: tuple[float, ...] = ()
+    #: The times of the run's frames, on the user's clock, at which the energy is read too.
+    frames: tuple[float, ...] = ()
     #: The time at which an earlier run ended, if this flow goes on from it.
     continued_from: float | None = None
     #: False only to finish a run from format 1, whose noise depended on the seed alone.

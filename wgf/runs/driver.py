@@ -87,8 +87,8 @@ def solve(
     resume = resume and path is not None and path.is_file()
     if path is not None and not resume:
         storage.require_free(path, overwrite)
-    job = Job(problem, flow, frames, recorded, until)
-    if accuracy is not None:
+    job = Job(problem, replace(flow, frames=tuple(frames.tolist())), frames, recorded, until)
+    if accuracy is not None and accuracy is not False:
         accuracy = checks.number(accuracy, "accuracy", above=0)
         return _to_accuracy(job, solver, accuracy, path, resume, progress)
     with serial_blas(), interrupts(), ExitStack() as stack:
