@@ -7,8 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from wgf._base import checks
+
 #: What settings and files hold in place of a function of time.
 SCHEDULE = "schedule"
+
+
+def as_breaks(breaks: Any) -> tuple[float, ...]:
+    """Check a user's `breaks` argument, and sort it."""
+    if isinstance(breaks, set | frozenset):
+        breaks = list(breaks)
+    times = checks.array(() if breaks is None else breaks, "breaks")
+    if times.ndim > 1:
+        raise ValueError(f"breaks must be a list of times, but it has shape {times.shape}.")
+    if times.min(initial=0.0) < 0:
+        raise ValueError(f"breaks must be times of at least 0, but one is {times.min():g}.")
+    return tuple(np.unique(times).tolist())
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import warn
 from wgf._base.functions import ByValue
+from wgf._base.schedule import as_breaks
 from wgf.geometry.measures import Atoms, Cells, Measure
 from wgf.geometry.space import Space, as_space
 from wgf.geometry.starts import as_start
@@ -22,11 +23,12 @@ from wgf.problems.internal_energy import InternalEnergy
 from wgf.problems.metric import Metric
 from wgf.problems.observables import as_observables, standard_observables
 from wgf.terms import probing
+from wgf.terms.driven import Driven
 from wgf.terms.functional import Functional, Sum
 from wgf.terms.interaction import two_body
 from wgf.terms.internal import DensityTable
 from wgf.terms.potential import one_body
-from wgf.terms.term import Term, bind
+from wgf.terms.term import Term, as_terms, bind
 
 
 class Problem:
@@ -60,6 +62,9 @@ class Problem:
         More terms of the energy, from `wgf.terms`.
     birth_death
         alpha, at least 0. If it is positive, the metric is Wasserstein-Fisher-Rao.
+    breaks
+        Times at which the temperature or a driven term may jump. Steps land on them, and on those
+        of each `Driven`.
     """
 
     def __init__(
@@ -76,9 +81,12 @@ class Problem:
         observables: Mapping[str, Callable[[Array], Any]] | None = None,
         terms: Sequence[Term] = (),
         birth_death: float = 0.0,
+        breaks: ArrayLike = (),
     ) -> None:
         entropy, metric = InternalEnergy.of(temperature), Metric.of(birth_death)
         exponent = checks.number(exponent, "exponent", above=0)
+        terms = as_terms(terms)
+        jumps = [time for term in terms if isinstance(term, Driven) for time in term.breaks]
         start = as_start(initial, as_space(space))
         probes = probing.probe_points(space, start)
         own, added = _V_and_U(V, U, grad_V, grad_U, space, probes), bind(terms, space, probes)
@@ -92,6 +100,7 @@ class Problem:
             start,
             recipe=_recipe(Sum(own), added, probes),
             observables=standard_observables(space) | as_observables(observables),
+            breaks=as_breaks([*as_breaks(breaks), *jumps]),
         )
 
     @property

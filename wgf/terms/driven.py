@@ -6,8 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wgf._base.checks import Array
+from wgf._base.schedule import as_breaks
 from wgf.geometry.grid import centres
 from wgf.geometry.measures import Density, cell_nodes
 from wgf.geometry.space import Space, dot
@@ -25,13 +27,15 @@ class Driven(Term):
     ----------
     V
         A function of one point and the time. It may jump in time, but not in space.
+    breaks
+        Times at which V may jump. Steps land on them, so no pulse between two is too short.
     """
 
     convex, pairwise = True, False
 
-    def __init__(self, V: Callable[..., Any]) -> None:
+    def __init__(self, V: Callable[..., Any], breaks: ArrayLike = ()) -> None:
         probing.require_function("V", V)
-        self._V = V
+        self._V, self.breaks = V, as_breaks(breaks)
 
     def value(self, points: Array, weights: Array, time: float = 0.0) -> float:
         return float(weights @ self.variation(points, points, weights, time))

@@ -64,8 +64,8 @@ class Term(ABC):
         return _Called(self, space, probes)
 
 
-def bind(terms: Any, space: Space, probes: Array) -> "list[tuple[str, Bound]]":
-    """Check a user's `terms` argument, and give each term's name and its form on the space."""
+def as_terms(terms: Any) -> list[Term]:
+    """Check a user's `terms` argument."""
     listed = [terms] if isinstance(terms, Term) else terms
     if not isinstance(listed, list | tuple):
         raise TypeError(f"terms must be a list of terms from wgf.terms, but it is {terms!r}.")
@@ -77,7 +77,12 @@ def bind(terms: Any, space: Space, probes: Array) -> "list[tuple[str, Bound]]":
                 else "Wrap a function V as Potential(V)"
             )
             raise TypeError(f"terms must hold terms from wgf.terms, but one is {term!r}. {hint}.")
-    return [(type(term).__name__, term._on_space(space, probes)) for term in listed]
+    return list(listed)
+
+
+def bind(terms: Any, space: Space, probes: Array) -> "list[tuple[str, Bound]]":
+    """Each term's name, and its checked form on the space."""
+    return [(type(term).__name__, term._on_space(space, probes)) for term in as_terms(terms)]
 
 
 class _Called(Functional):
