@@ -46,8 +46,8 @@ class Rule(ABC):
         """What is wrong where it `misses`, and the way out."""
 
     @abstractmethod
-    def misses(self, measure: Measure, risk: float) -> bool:
-        """Whether the sum is seen to be too coarse for a measure, on which it gives `risk`."""
+    def misses(self, measure: Measure, risk: float | None) -> bool:
+        """Whether the sum is seen to be too coarse for a measure, whose risk by it may be known."""
 
     @property
     def settings(self) -> dict[str, Any]:
