@@ -3,10 +3,11 @@
 import errno
 import os
 import shutil
+import struct
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,7 +24,7 @@ def as_path(path: Any) -> Path:
 
 
 def require_free(path: Path, overwrite: bool) -> None:
-    """Refuse a name that is taken."""
+    """Refuse a name that is taken; with `overwrite`, only if a run is writing there."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give a file name, such as {path / 'run.h5'}.")
     if path.exists() and not overwrite:
@@ -31,6 +32,8 @@ def require_free(path: Path, overwrite: bool) -> None:
             f"{path} exists. Choose another name, or pass overwrite=True to replace it; "
             "solve also takes resume=True to go on with it."
         )
+    with _kept_from_writers(path):
+        pass
 
 
 @contextmanager
@@ -65,21 +68,51 @@ def _unless_unsupported() -> Iterator[None]:
             raise
 
 
-def claim(file: IO[bytes], path: Path) -> None:
-    """Become the file's only writer. The lock is then shared, so that HDF5's readers get in."""
+def _in_use(path: Path) -> FileExistsError:
+    return FileExistsError(
+        f"{path} is in use: another run is writing it, or a program has it open. "
+        "Wait for that to end, or choose another name."
+    )
+
+
+def _mark(file: IO[bytes], command: str, kind: str) -> bool:
+    """Set, clear or test the lock on one far byte, by which Linux tells a writer from a reader.
+
+    For a test, the result is whether the byte is known to be free.
+    """
+    import fcntl
+
+    if sys.platform == "linux":
+        request = struct.pack("hhqqq", getattr(fcntl, kind), os.SEEK_SET, 2**62, 1, 0)
+        with suppress(OSError):
+            answer = fcntl.fcntl(file, getattr(fcntl, command), request)
+            return struct.unpack_from("h", answer)[0] == fcntl.F_UNLCK
+    return False
+
+
+def claim(file: IO[bytes], path: Path, to_replace: bool = False) -> None:
+    """Become the only writer of the file at `path`.
+
+    The lock is then shared, so that HDF5's readers get in. They are no bar to replacing the file,
+    since they keep the one that they have open.
+    """
     if sys.platform == "win32":
         return
     import fcntl
 
+    _mark(file, "F_OFD_SETLK", "F_RDLCK")
     try:
         with _unless_unsupported():
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            fcntl.flock(file, fcntl.LOCK_SH)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not (to_replace and _mark(file, "F_OFD_GETLK", "F_WRLCK")):
+                    raise
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise FileExistsError(
-            f"{path} is in use: another run is writing it, or a program has it open. "
-            "Wait for that to end, or choose another name."
-        ) from None
+        raise _in_use(path) from None
+    if not os.path.samestat(os.fstat(file.fileno()), path.stat()):  # It has just been replaced.
+        raise _in_use(path)
 
 
 def release(file: IO[bytes]) -> None:
@@ -89,12 +122,29 @@ def release(file: IO[bytes]) -> None:
 
         with _unless_unsupported():
             fcntl.flock(file, fcntl.LOCK_UN)
+        _mark(file, "F_OFD_SETLK", "F_UNLCK")
 
 
 @contextmanager
-def draft(path: Path, size: int, overwrite: bool) -> Iterator[Path]:
-    """A temporary file with room for `size` bytes, which takes the name `path` on success."""
-    require_free(path, overwrite)
+def _kept_from_writers(path: Path) -> Iterator[None]:
+    """Claim a file that is about to be replaced, if there is one."""
+    with ExitStack() as stack:
+        if sys.platform != "win32" and path.is_file():  # Windows itself keeps an open file.
+            mode = "r+b" if os.access(path, os.W_OK) else "rb"  # NFS locks only for a writer.
+            with suppress(FileNotFoundError, PermissionError):
+                claim(stack.enter_context(open(path, mode)), path, to_replace=True)
+        yield
+
+
+@contextmanager
+def draft(path: Path, size: int, overwrite: bool, held: IO[bytes] | None = None) -> Iterator[Path]:
+    """A temporary file with room for `size` bytes, which takes the name `path` on success.
+
+    `held` is the file now at `path`, if the caller has claimed it. It is then left open on the new
+    file, with the claim, and the name is never missing or unclaimed.
+    """
+    if held is None:
+        require_free(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
     try:
@@ -104,14 +154,25 @@ def draft(path: Path, size: int, overwrite: bool) -> Iterator[Path]:
             with open(temporary, "xb") as file:
                 reserve(file, size)
             yield temporary
-        if not overwrite:
-            try:  # Unlike a rename, a link fails if another run has taken the name meanwhile.
-                with _unless_unsupported():
-                    os.link(temporary, path)
-                    return
-            except FileExistsError:
-                pass
-            require_free(path, overwrite)
-        os.replace(temporary, path)
+        _rename(temporary, path, overwrite) if held is None else _hand_over(temporary, path, held)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _rename(temporary: Path, path: Path, overwrite: bool) -> None:
+    # Unlike a rename, a link fails if another run has taken the name meanwhile.
+    with suppress(FileExistsError), _unless_unsupported():
+        os.link(temporary, path)
+        return
+    if not overwrite:
+        require_free(path, overwrite)
+    with _kept_from_writers(path):
+        os.replace(temporary, path)
+
+
+def _hand_over(temporary: Path, path: Path, held: IO[bytes]) -> None:
+    with open(temporary, "r+b", buffering=0) as new:
+        claim(new, temporary)
+        os.replace(temporary, path)
+        release(held)
+        os.dup2(new.fileno(), held.fileno(), inheritable=False)

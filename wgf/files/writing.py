@@ -6,6 +6,7 @@ straight to their offsets.
 
 import json
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
@@ -44,27 +45,41 @@ class Writer:
         for index, (row, frame) in enumerate(zip(record.table, record.frames)):
             self.write(index, row, frame, state if index == len(record.table) - 1 else None)
 
-    def read_back(self, path: Path) -> Record:
-        """The record of what has been written. This gives up the claim on the file."""
-        storage.release(self.file)
+    def read_back(self, path: Path, keep_claim: bool = False) -> Record:
+        """The record of what has been written.
+
+        With `keep_claim`, the caller must end the claim by `storage.release`: the record may read
+        through a copy of the descriptor, so closing the file is not enough.
+        """
+        if not keep_claim:
+            storage.release(self.file)
         with reading.opened(self.file, path) as file:
             return reading.read_record(self.file, path, file)
 
 
-def create(path: Path, record: Record, state: Array, overwrite: bool) -> Writer:
-    """Start a run's file, with any frames that it has so far. The caller closes ``writer.file``."""
+def create(
+    path: Path, record: Record, state: Array, overwrite: bool, held: IO[bytes] | None = None
+) -> Writer:
+    """Start a run's file, with any frames that it has so far. The caller closes ``writer.file``.
+
+    `held` is as in `storage.draft`, and is then the writer's file.
+    """
     import h5py
 
-    with storage.draft(path, layout.size_in_bytes(record, len(state)), overwrite) as temporary:
-        with h5py.File(temporary, "w", locking=False) as file:
-            layout.stamp(file, "trajectory")
-            offsets = layout.lay_out(file, record, len(state))
-        raw = open(temporary, "r+b", buffering=0)  # noqa: SIM115
-        storage.reserve(raw, temporary.stat().st_size)
-        storage.claim(raw, path)
-        writer = Writer(raw, record.header, offsets)
-        writer.write_all(record, state)
-    return writer
+    size = layout.size_in_bytes(record, len(state))
+    with ExitStack() as unless_kept:
+        with storage.draft(path, size, overwrite, held) as temporary:
+            with h5py.File(temporary, "w", locking=False) as file:
+                layout.stamp(file, "trajectory")
+                offsets = layout.lay_out(file, record, len(state))
+            raw = unless_kept.enter_context(open(temporary, "r+b", buffering=0))
+            storage.reserve(raw, temporary.stat().st_size)
+            if held is None:
+                storage.claim(raw, temporary)
+            Writer(raw, record.header, offsets).write_all(record, state)
+        if held is None:
+            unless_kept.pop_all()
+    return Writer(held or raw, record.header, offsets)
 
 
 class Reopened:
@@ -103,16 +118,18 @@ class Reopened:
         """Go on in place if the layout fits this state, or else in a copy that replaces it."""
         if self._writable and self._state_size == len(state):
             return Writer(self.file, self.record.header, self._offsets)
-        return create(self.path, self.record, state, overwrite=True)
+        return create(self.path, self.record, state, overwrite=True, held=self.file)
 
 
-def save(path: Path, content: Record | Bundle, overwrite: bool) -> None:
-    """Write a run or a comparison, as far as it is finished."""
+def save(
+    path: Path, content: Record | Bundle, overwrite: bool, held: IO[bytes] | None = None
+) -> None:
+    """Write a run or a comparison, as far as it is finished. `held` is as in `storage.draft`."""
     import h5py
 
     records = [content] if isinstance(content, Record) else list(content.runs.values())
     size = sum(layout.size_in_bytes(record, 0) for record in records)
-    with storage.draft(path, size, overwrite) as temporary:
+    with storage.draft(path, size, overwrite, held) as temporary:
         with h5py.File(temporary, "w", locking=False) as file:
             layout.stamp(file, "trajectory" if isinstance(content, Record) else "comparison")
             groups = [file]
