@@ -6,7 +6,7 @@ interface. Everything else is private.
 
 from wgf import data, estimators, extend, lazy, plots, problems, terms
 from wgf._base import version as _version
-from wgf._base.errors import AccuracyError, AccuracyWarning, FileFormatError, SolverError
+from wgf._base.errors import AccuracyError, AccuracyWarning, BlowUp, FileFormatError, SolverError
 from wgf._load import load
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Atoms, Cells
@@ -41,6 +41,7 @@ __all__ = [
     "AccuracyError",
     "AccuracyWarning",
     "Atoms",
+    "BlowUp",
     "Box",
     "Cells",
     "Circle",

@@ -1,11 +1,16 @@
 """The library's own errors and warning."""
 
+import math
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MUTED = ContextVar("muted", default=False)
 
 
 class SolverError(RuntimeError):
@@ -32,6 +37,25 @@ class AccuracyError(SolverError):
     """
 
 
+class BlowUp(SolverError):
+    """An attraction collapses part of the mass to a point, so the flow ends.
+
+    Attributes
+    ----------
+    time, error
+        The estimate of when that happens, and its error bar. For a run that is not checked, they
+        are the time at which the solver stopped, and infinity.
+    """
+
+    def __init__(self, message: str, time: float = math.nan, error: float = math.inf) -> None:
+        super().__init__(message)
+        self.time, self.error = time, error
+
+
+class VagueBlowUp(BlowUp, AccuracyError):
+    """A blow-up whose time cannot be found to the default accuracy."""
+
+
 class FileFormatError(ValueError, OSError):
     """A file is truncated, foreign, or written by a newer version of the library."""
 
@@ -50,7 +74,19 @@ class TooLarge(ValueError, MemoryError):
 
 def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
     """Issue a warning at the first caller outside the library."""
+    if _MUTED.get():
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Within it `warn` does nothing, for a run that would only repeat the warnings of another."""
+    token = _MUTED.set(True)
+    try:
+        yield
+    finally:
+        _MUTED.reset(token)
