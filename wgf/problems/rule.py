@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from wgf._base.errors import AccuracyError, warn
 from wgf.geometry.measures import Measure
 from wgf.terms.functional import Functional
 
@@ -54,6 +55,10 @@ class Rule(ABC):
         """What a file records."""
         return {self.name: self.count}
 
+    def stored(self, settings: dict[str, Any]) -> Self:
+        """With the count in a file's `settings`, if it was left to the library."""
+        return self if self.given else replace(self, count=settings.get(self.name, self.count))
+
     def held_out(self, measure: Measure) -> float | None:
         """The risk on draws that the flow does not descend, if the sum is over draws."""
         return None
@@ -61,6 +66,18 @@ class Rule(ABC):
     def refined(self, factor: float, replica: int = 0) -> Self:
         """With `factor` times the count. Each `replica` has draws of its own."""
         return replace(self, count=max(round(self.count * factor), 2))
+
+    def enough_for(self, measure: Measure) -> Self:
+        """The first rule from this one on that serves a measure. One that was given is kept."""
+        rule = self
+        while not rule.random and rule.misses(measure, None):
+            if rule.given:
+                warn(f"This value is inexact: {rule.advice}")
+                break
+            if (finer := rule.finer()) is None:
+                raise AccuracyError(f"This value cannot be found, as {rule.advice}")
+            rule = finer
+        return rule
 
     def finer(self, factor: float | None = None) -> Self | None:
         """The next that the library would try, or None if it may not or cannot go further."""
