@@ -23,6 +23,7 @@ from wgf.problems.energy import Energy
 from wgf.problems.metric import Metric
 from wgf.problems.observables import Observable
 from wgf.problems.predictor import Predictor
+from wgf.problems.rule import Rule
 from wgf.problems.timeline import Timeline
 from wgf.terms.functional import Functional
 from wgf.terms.probing import probe_points
@@ -85,6 +86,8 @@ class Flow:
     observables: Mapping[str, Observable] = field(default_factory=dict)
     network: Network | None = None
     predictor: Predictor | None = None
+    #: If the risk is a finite sum that stands for an expectation, how fine that is.
+    rule: Rule | None = None
     #: If the risk is a mean over draws: from a replica's number and share of them, its own risk.
     redrawn: Callable[[int, float], Functional] | None = None
     #: The exact solution at a time, where one is known.
@@ -158,11 +161,19 @@ class Flow:
         return (self.energy.change(before, *times) + self.energy.change(after, *times)) / 2
 
     def doubts(self, measure: Measure, risk: float) -> Doubt:
-        """Whether a cut series leaves 1% of this risk unknown, and 1e-4 of the target's size."""
-        terms = self.energy.risk_terms
-        unknown = self.network and terms.truncation(*measure.nodes())
-        cut = unknown and unknown > max(1e-2 * abs(risk), 1e-4 * terms.magnitude)
-        return Doubt.SERIES if cut else Doubt.NONE
+        """Whether the `rule` is too coarse for a measure, on which it gives this risk."""
+        return Doubt.SERIES if self.rule and self.rule.misses(measure, risk) else Doubt.NONE
+
+    def reported_risk(self, measure: Measure, risk: float) -> float:
+        """What a user is told where the flow descends `risk`: on draws, that on other ones."""
+        held_out = self.rule.held_out(measure) if self.rule else None
+        return risk if held_out is None else held_out
+
+    def with_rule(self, rule: Rule) -> "Flow":
+        """The same flow with its risk summed in another way."""
+        old, recipe = self.energy, {**self.recipe, **rule.settings}
+        energy = Energy(rule.risk_terms, old.internal, old.decay, old.time)
+        return replace(self, energy=energy, rule=rule, recipe=recipe)
 
     def hottest(self, duration: float) -> float:
         """About the highest temperature of a run."""
