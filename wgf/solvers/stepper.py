@@ -9,7 +9,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
-from wgf._base.errors import SolverError
+from wgf._base.errors import BlowUp, SolverError
 from wgf.geometry.measures import Atoms, Measure
 from wgf.problems.flow import Flow
 from wgf.solvers.blow_up import has_blown_up
@@ -212,11 +212,12 @@ class Stepper(ABC):
         if not self.flow.energy.mean_field.steep or self.flow.energy.internal.capped:
             return
         if has_blown_up(self.flow.energy_at(time), self.space, measure, radius):
-            raise self.failure(
-                "the flow blows up: the attraction is collapsing part of the mass to a point, "
-                "and this run cannot resolve that any further",
-                "The frames so far are in the error's trajectory. Stop earlier, or weaken the "
-                "attraction; a finer run gets closer to the time of the blow-up.",
+            at = self.flow.start_time + time
+            raise BlowUp(
+                f"At t = {at:.6g}, the flow blows up: the attraction collapses part of the mass "
+                "to a point. The frames so far are in the error's trajectory. Stop earlier, or "
+                "weaken the attraction.",
+                at,
             )
 
     def stalled(self) -> SolverError:

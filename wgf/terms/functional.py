@@ -42,6 +42,8 @@ class Functional(ABC):
     pairwise = False
     #: Whether that cost is a call of the user's code for each pair, and not a fused kernel's.
     costly = False
+    #: Whether Python calls the user's code once for each point, so that scans must be sparser.
+    in_python = False
     #: Whether the gradient is continuous, as high-order steps need.
     smooth = True
     #: If it is not, whether its jumps are small or rare, so that a tighter tolerance is affordable.
@@ -84,6 +86,14 @@ class Functional(ABC):
     def variation(self, sources: Array, weights: Array) -> tuple[float, Array]:
         """F without its constant, and Psi at the sources. It may cost less than a field."""
         return self.field(sources, weights, values=True)[:2]
+
+    def psi_of(self, sources: Array, weights: Array) -> Callable[[Array], Array]:
+        """Psi as a function of an array of points. It may cost less than a field."""
+        return lambda points: self.field(sources, weights, points, values=True).values
+
+    def over_time(self, sources: Array, weights: Array, times: Array) -> Array:
+        """`value` at each of many times."""
+        return np.array([self.at(time).value(sources, weights) for time in times.tolist()])
 
     def correction(self, cells: Cells) -> Correction:
         """What the nodes of these cells miss, if U is steep."""
@@ -191,6 +201,9 @@ class OneBody(Functional):
 
     def V(self, points: Array) -> Array:
         return self.evaluate(points)[0]
+
+    def psi_of(self, sources: Array, weights: Array) -> Callable[[Array], Array]:
+        return self.V
 
     def U(self, points: Array, others: Array) -> Array:
         return np.zeros((len(points), len(others)))
