@@ -1,5 +1,6 @@
 """A potential that changes with time."""
 
+import contextlib
 import copy
 from collections.abc import Callable
 from functools import lru_cache
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from wgf._base.checks import Array
 from wgf._base.schedule import as_breaks
+from wgf._base.threads import spans
 from wgf.geometry.grid import centres
 from wgf.geometry.measures import Density, cell_nodes
 from wgf.geometry.space import Space, dot
@@ -58,6 +60,7 @@ class _AtTime(OneBody):
         if not (space.size == 1 and self._takes_arrays(probes)):
             probing.require_numbers("V", [V(x, 0.0) for x in probes], probes)
             self.pointwise = Pointwise(V, None, probes, np.zeros(len(probes)))
+        self.in_python = self.pointwise is not None and not self.pointwise.compiled
         self.magnitude = float(np.abs(probing.require_numbers("V", self.V(probes), probes)).min())
         probing.require_periodic("V", self._unwrapped, space, probes)
         self.smooth = probing.is_smooth("V", self.V, space, probes)
@@ -95,6 +98,29 @@ class _AtTime(OneBody):
 
     def value(self, sources: Array, weights: Array) -> float:
         return dot(weights, self.V(sources))
+
+    def over_time(self, sources: Array, weights: Array, times: Array) -> Array:
+        x, values = self.space.wrap(sources), np.empty(len(times))
+        for rows in spans(len(times), max(1, 2**15 // len(x))):
+            values[rows] = np.einsum("ij,j", self._table(x, times[rows]), weights)
+        return values
+
+    def _table(self, x: Array, times: Array) -> Array:
+        """V with a row for each time. A scan of a run makes 100,000 rows, so this is lean."""
+        if self.pointwise is not None:
+            return self.pointwise.matrix(x, times).T
+        table, V = np.empty((len(times), len(x))), self.function
+        with np.errstate(all="ignore"):
+            with contextlib.suppress(Exception):  # Any failure means that it wants one time.
+                table[:] = V(x, times[:, None])
+                if all(np.allclose(table[k], V(x, float(times[k])), 1e-12, 0) for k in (0, -1)):
+                    return table
+            for k, time in enumerate(times.tolist()):
+                try:
+                    table[k] = V(x, time)
+                except (TypeError, ValueError):
+                    table[k] = self.at(time)._unwrapped(x)
+        return table
 
     def evaluate(self, points: Array) -> tuple[Array, Array]:
         x = self.space.wrap(points)

@@ -165,6 +165,12 @@ class _Moments(Functional):
         energy, shares = self.loss(sources, weights)
         return energy, self.combined(self.space.wrap(sources), shares)
 
+    def psi_of(self, sources: Array, weights: Array) -> Callable[[Array], Array]:
+        if self._expansion is not None:
+            return super().psi_of(sources, weights)
+        shares = self.loss(sources, weights)[1]
+        return lambda points: self.combined(self.space.wrap(points), shares)
+
     def uncharted(self) -> list[Functional]:
         return [self]
 

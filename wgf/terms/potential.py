@@ -72,6 +72,7 @@ def one_body(V: Any, gradient: Any, space: Space, probes: Array, label: str) -> 
         if space.is_bounded_plane:
             inside = obstacle_points(function, space, 1024 if pointwise.compiled else 200)
             term = Obstructed(function, space, inside) if len(inside) else term
+            term.in_python = not pointwise.compiled
     if term.obstacles:
         probes = probes[np.isfinite(term.V(probes))]
     if gradient is not None and len(probes):
@@ -136,7 +137,7 @@ class _Direct(OneBody):
     """V, called at each point."""
 
     def __init__(self, function: Pointwise, space: Space, probes: Array) -> None:
-        self.function, self.space = function, space
+        self.function, self.space, self.in_python = function, space, not function.compiled
         if space.size == 1:
             self._chart(probes)
 

@@ -1,6 +1,7 @@
 """The base class of terms, and how solvers call one that a user has written."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -151,6 +152,13 @@ class _Called(Functional):
     def variation(self, sources: Array, weights: Array) -> tuple[float, Array]:
         sources = self.space.wrap(sources)
         return self.value(sources, weights), self._variation(sources, sources, weights)
+
+    def psi_of(self, sources: Array, weights: Array) -> Callable[[Array], Array]:
+        sources = self.space.wrap(sources)
+        return lambda points: self._variation(self.space.wrap(points), sources, weights)
+
+    def uncharted(self) -> list[Functional]:
+        return [self]
 
     def field(
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
