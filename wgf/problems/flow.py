@@ -18,6 +18,7 @@ from wgf.geometry.smoothing import smoothed
 from wgf.geometry.space import Space
 from wgf.geometry.starts import describe
 from wgf.geometry.stored import space_to_plain
+from wgf.kernels.device import Device
 from wgf.problems.architecture import Network
 from wgf.problems.energy import Energy
 from wgf.problems.metric import Metric
@@ -100,6 +101,8 @@ class Flow:
     breaks: tuple[float, ...] = ()
     #: The times of the run's frames, on the user's clock, at which the energy is read too.
     frames: tuple[float, ...] = ()
+    #: Where the heavy sums are done, if not by numba.
+    device: Device | None = None
     #: The time at which an earlier run ended, if this flow goes on from it.
     continued_from: float | None = None
     #: False only to finish a run from format 1, whose noise depended on the seed alone.
@@ -121,6 +124,11 @@ class Flow:
     def brownian(self) -> bool:
         """Whether it has linear diffusion and no other, which atoms feel as noise."""
         return self.diffusive and self.energy.internal.linear
+
+    @property
+    def round_off(self) -> float:
+        """The share of an energy's size that sums in single precision may lose, or 0."""
+        return self.device.round_off if self.device else 0.0
 
     @property
     def start_time(self) -> float:

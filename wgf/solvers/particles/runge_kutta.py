@@ -226,7 +226,8 @@ class RungeKutta(AtomStepper):
         ) / 3
 
     def _round_off(self) -> float:
-        return ROUND_OFF * (abs(self.energy) + abs(self.first_energy) + self.mean_field.magnitude)
+        size = abs(self.energy) + abs(self.first_energy) + self.mean_field.magnitude
+        return max(ROUND_OFF, self.flow.round_off) * size
 
     def _stable(self, step: _Step, later: float) -> bool:
         allowed = 1e4 * self._round_off() + 1e-2 * abs(self.first_energy + self.work - self.energy)
@@ -252,11 +253,13 @@ class RungeKutta(AtomStepper):
         if last > first and self.mean_field.smooth:  # A small motion that grows will not stay so.
             small = self.rtol * SMALL_MOTION * (h * np.sqrt(last)) + 1e-14 * scale + 1e-13 * h
             allowed = min(allowed, small)
+        allowed = max(allowed, self.flow.round_off / 10 * scale)  # The sums see no finer a move.
         estimate = np.einsum("k,k...->...", self.tableau.E, step.velocities)
         error = h * np.sqrt(square(estimate)) / allowed
         if len(self.gains):
+            rtol = max(self.rtol, self.flow.round_off / 10)
             relative = self.tableau.E @ step.growths / (1 + np.abs(self.gains))
-            error = np.hypot(error, h * np.sqrt(np.mean(relative**2)) / self.rtol)
+            error = np.hypot(error, h * np.sqrt(np.mean(relative**2)) / rtol)
         must_fall = self.mean_field.smooth and not self.felt.driven
         rose = must_fall and step.energy > self.energy + self._round_off()
         if not np.isfinite(error + step.energy) or (rose and error > 1e-6):
