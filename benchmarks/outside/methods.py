@@ -7,6 +7,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
 from scipy.integrate import solve_ivp
+from scipy.special import softmax
 
 Array = NDArray[np.float64]
 Function = Callable[[Array], Array]
@@ -45,13 +46,13 @@ def panel_edges(breaks: list[float], count: int) -> Array:
     return np.unique(np.concatenate([np.linspace(a, b, k + 1) for a, b, k in parts]))
 
 
-def gauss_nodes(line: Line, panels: int) -> tuple[Array, Array]:
-    """Eight Gauss nodes in each panel, with the start's mass at each."""
+def gauss_nodes(line: Line, panels: int, least: float = 1e-17) -> tuple[Array, Array]:
+    """Eight Gauss nodes in each panel, with the start's mass, if above `least` of the largest."""
     edges, (unit, shares) = panel_edges(line.breaks, panels), legendre.leggauss(8)
     half = np.diff(edges)[:, None] / 2
     x = (edges[:-1, None] + half * (1 + unit)).ravel()
     weights = (half * shares).ravel() * line.density(x)
-    kept = weights > 1e-17 * weights.max()
+    kept = weights > least * weights.max()
     return x[kept], weights[kept] / weights.sum()
 
 
@@ -68,6 +69,17 @@ def characteristics(line: Line, times: Array, panels: int, rtol: float = 1e-13) 
     velocity = lambda _, y: -line.mean_field(y, weights)[1]
     path = solve_ivp(velocity, (0, times[-1]), x, "DOP853", times, rtol=rtol, atol=rtol / 10).y
     return readings(line, [(y, weights) for y in path.T])
+
+
+def selection(
+    V: Function, slope: Function, line: Line, rate: float, times: Array, panels: int
+) -> Curves:
+    """Characteristics of V alone, with birth and death: a weight falls as exp(-rate int V dt)."""
+    x, weights = gauss_nodes(line, panels, least=0)
+    change = lambda _, y: -np.append(slope(y[: len(x)]), rate * V(y[: len(x)]))
+    start = np.append(x, np.log(weights))
+    path = solve_ivp(change, (0, times[-1]), start, "DOP853", times, rtol=1e-12, atol=1e-12).y
+    return readings(line, [(y[: len(x)], softmax(y[len(x) :])) for y in path.T])
 
 
 def _lobatto(degree: int) -> tuple[Array, Array, Array]:

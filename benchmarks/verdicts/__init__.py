@@ -1,1 +1,1 @@
-"""How often a verdict is wrong, on drawn problems whose answers come from outside the library."""
+"""How often an answer or a verdict is wrong, on drawn problems with answers from outside."""

@@ -1,60 +1,114 @@
-"""Count wrong passes, rejections and error bars that do not hold, on drawn problems."""
+"""Count wrong answers, refusals, wrong passes and bars that miss, on drawn problems."""
 
 import argparse
-from collections import Counter
-from collections.abc import Callable
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from queue import SimpleQueue
 
-import numpy as np
-from loky import get_reusable_executor
+import loky
 
-from benchmarks.report import Table, markdown
-from benchmarks.verdicts.scoring import Score, score
+from benchmarks.verdicts.problems import KINDS, family_of
+from benchmarks.verdicts.scoring import PARTS, Row, score
+from benchmarks.verdicts.tables import remarks, summary
 
-
-def by_kind(scores: list[Score]) -> Table:
-    """The verdicts."""
-    columns: dict[str, Callable[[Score], bool]] = {
-        "problems": lambda s: True,
-        "passed": lambda s: s.status == "passed",
-        "wrong passes": lambda s: s.status == "passed" and bool(s.wrong),
-        "inconclusive": lambda s: s.status == "inconclusive",
-        "failed, a run wrong": lambda s: s.status == "failed" and bool(s.wrong),
-        "failed, all right": lambda s: s.status == "failed" and not s.wrong,
-    }
-    rows = [["kind", *columns, "median time", "longest"]]
-    for kind in [*Counter(s.kind for s in scores), "all"]:
-        own = [s for s in scores if kind in (s.kind, "all")]
-        seconds = [f"{f([s.seconds for s in own]):.1f} s" for f in (np.median, np.max)]
-        rows.append([kind, *(str(sum(map(test, own))) for test in columns.values()), *seconds])
-    return Table(rows[0], rows[1:])
+_ONE_CORE = {"NUMBA_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def by_solver(scores: list[Score]) -> Table:
-    """The error bars."""
-    rows = [["run", "bars", "cover the error", "median bar over error"]]
-    for name in [*Counter(name for s in scores for name in s.bars), "all"]:
-        pairs = [(s.errors[k], s.bars[k]) for s in scores for k in s.bars if name in (k, "all")]
-        errors, bars = np.concatenate(pairs, axis=1)
-        errors, bars = errors[known := ~np.isnan(errors + bars)], bars[known]
-        ratio = np.median(bars / np.maximum(errors, 1e-300))
-        rows.append([name, f"{len(bars):,}", f"{np.mean(errors <= bars):.2%}", f"{ratio:.1f}"])
-    return Table(rows[0], rows[1:])
-
-
-def main() -> None:
+def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.verdicts", description=__doc__)
-    parser.add_argument("--first", type=int, default=0, help="the first seed (default: 0)")
-    parser.add_argument("--count", type=int, default=200, help="how many seeds (default: 200)")
-    options, scores = parser.parse_args(), []
-    pool = get_reusable_executor(env={"NUMBA_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
-    for found in pool.map(score, range(options.first, options.first + options.count)):
-        scores.append(found)
-        if found.status != "passed" or found.wrong:
-            wrong = f" Wrong: {', '.join(found.wrong)}." * bool(found.wrong)
-            print(
-                f"{found.seed} ({found.kind}), {found.status}: {found.verdict}{wrong}", flush=True
-            )
-    print(markdown(by_kind(scores)), markdown(by_solver(scores)), sep="\n\n")
+    add = parser.add_argument
+    add("--first", type=int, default=0, help="the first seed (default: 0)")
+    add("--count", type=int, default=300, help="how many problems (default: 300)")
+    add(
+        "--kinds",
+        nargs="+",
+        choices=KINDS,
+        default=list(KINDS),
+        metavar="KIND",
+        help=f"skip the seeds of other kinds than these: {', '.join(KINDS)}",
+    )
+    add("--jobs", type=int, default=loky.cpu_count(), help="processes (default: one a core)")
+    add("--only", choices=PARTS, help="judge only this call")
+    add("--patience", type=float, default=120, help="CPU-seconds for one call (default: 120)")
+    add("--results", type=Path, help="a file with a JSON line a problem, from which to resume")
+    add("--tables", action="store_true", help="run nothing, and print all that --results holds")
+    options = parser.parse_args(arguments)
+    if options.tables and not (options.results and options.results.is_file()):
+        parser.error("--tables needs --results, with the file of an earlier study.")
+    if options.jobs < 1 or options.patience <= 0 or min(options.first, options.count) < 0:
+        parser.error("--jobs and --patience must be positive, and --first and --count at least 0.")
+    return options
+
+
+def _merge(rows: dict[int, Row], row: Row) -> None:
+    """A later row adds the part that an earlier one lacks."""
+    earlier = {k: v for k, v in rows.get(row["seed"], {}).items() if k != "crash"}
+    rows[row["seed"]] = earlier | row | {"seconds": earlier.get("seconds", 0) + row["seconds"]}
+
+
+def _stored(path: Path | None) -> dict[int, Row]:
+    rows: dict[int, Row] = {}
+    for line in path.read_text().splitlines() if path and path.is_file() else []:
+        with contextlib.suppress(json.JSONDecodeError):  # A study that was killed may cut a line.
+            _merge(rows, json.loads(line))
+    return rows
+
+
+def _append(path: Path, row: Row) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    cut = path.is_file() and path.read_bytes()[-1:] not in (b"", b"\n")
+    with path.open("a") as file:
+        file.write("\n" * cut + json.dumps(row) + "\n")
+
+
+def _scored(work: dict[int, list[str]], jobs: int, patience: float) -> Iterator[Row]:
+    """The rows as they finish. Each process has its own pool, so a death loses one problem."""
+    fresh = lambda: loky.ProcessPoolExecutor(1, env=_ONE_CORE)
+    pools, idle = [fresh() for _ in range(jobs)], SimpleQueue()
+    for k in range(jobs):
+        idle.put(k)
+
+    def one(seed: int) -> Row:
+        k = idle.get()
+        try:
+            return pools[k].submit(score, seed, work[seed], patience).result()
+        except loky.BrokenProcessPool as error:
+            pools[k], (kind, family) = fresh(), family_of(seed)
+            names = {"seed": seed, "kind": kind, "family": family.__name__}
+            return names | {"crash": f"its process died: {error}", "seconds": 0.0}
+        finally:
+            idle.put(k)
+
+    threads = ThreadPoolExecutor(jobs)
+    try:
+        yield from (done.result() for done in as_completed(threads.submit(one, s) for s in work))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for pool in pools:
+            pool.shutdown(kill_workers=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _options(arguments)
+    rows, parts = _stored(options.results), [options.only] if options.only else PARTS
+    chosen = (s for s in itertools.count(options.first) if family_of(s)[0] in options.kinds)
+    seeds = sorted(rows) if options.tables else list(itertools.islice(chosen, options.count))
+    missing = {seed: [part for part in parts if part not in rows.get(seed, {})] for seed in seeds}
+    work = {seed: left for seed, left in missing.items() if left and not options.tables}
+    for seed in seeds:
+        if seed not in work and (line := remarks(rows[seed])):
+            print(line)
+    for row in _scored(work, options.jobs, options.patience) if work else ():
+        _merge(rows, row)
+        if options.results:
+            _append(options.results, row)
+        if line := remarks(rows[row["seed"]]):
+            print(line, flush=True)
+    print(summary([rows[seed] for seed in seeds]))
 
 
 if __name__ == "__main__":

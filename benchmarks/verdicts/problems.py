@@ -1,177 +1,79 @@
-"""Ordinary problems, drawn from a seed. Each is stated for wgf and for an outside method."""
+"""From a seed to a problem: the kinds, their families, and their shares of the study."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import scipy.stats as st
-from numpy.random import Generator
-from scipy.linalg import expm
-from scipy.optimize import brentq
 
-import wgf
-from benchmarks.outside import methods, networks
-from benchmarks.outside.methods import Array, Curves, Function, Line
-
-MOMENTS = {"mean": lambda x, w: w @ x, "variance": lambda x, w: w @ (x - w @ x) ** 2}
-ORDER = {"order": lambda x, w: abs(w @ np.exp(1j * x))}
+from benchmarks.outside.methods import Array
+from benchmarks.verdicts.case import Case, Family
+from benchmarks.verdicts.kinds import birth_death, draws, driven, grids, nonlinear, wells
+from benchmarks.verdicts.kinds.until import stopped
 
 
-@dataclass(frozen=True)
-class Case:
-    """A problem, its end time, and the outside method: from times, curves and their uncertainty."""
+class Kind(NamedTuple):
+    """How many seeds of each round a kind takes, and the families that it takes in turn."""
 
-    problem: wgf.Problem
-    end: float
-    truth: Callable[[Array], tuple[Curves, Curves]]
+    share: int
+    families: list[Family]
 
 
-def _log_uniform(rng: Generator, low: float, high: float) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+#: A round has 30 seeds, and the costly kinds take one each.
+KINDS = {
+    "wells": Kind(3, [wells.wells]),
+    "barrier": Kind(1, [wells.barrier]),
+    "kink": Kind(2, [wells.kink]),
+    "splitting": Kind(2, [wells.splitting]),
+    "unstable": Kind(1, [wells.unstable]),
+    "high_dimension": Kind(2, [wells.high_dimension]),
+    "plane": Kind(1, [wells.plane]),
+    "grid": Kind(
+        1,
+        [
+            grids.slanted_gaussian,
+            grids.torus,
+            grids.slanted_drop,
+            grids.turned_double_well,
+            grids.keller_segel,
+        ],
+    ),
+    "nonlinear": Kind(3, [nonlinear.barenblatt, nonlinear.fronts, nonlinear.without_fronts]),
+    "singular": Kind(2, [nonlinear.log_gas, nonlinear.power_law, nonlinear.morse]),
+    "cap": Kind(2, [nonlinear.jam, nonlinear.queue]),
+    "birth_death": Kind(
+        3, [birth_death.selected_gaussian, birth_death.sampler, birth_death.cold_selection]
+    ),
+    "driven": Kind(3, [driven.shaken_trap, driven.switched_trap, driven.conveyor]),
+    "until": Kind(
+        2,
+        [
+            stopped(wells.wells, "mean", "variance", "energy"),
+            stopped(driven.shaken_trap, "mean", "risk"),
+            stopped(wells.high_dimension, "risk", "overlap"),
+            stopped(nonlinear.fronts, "variance", "energy"),
+            stopped(wells.barrier, "mean"),
+            stopped(birth_death.selected_gaussian, "mean", "risk"),
+            stopped(wells.unstable, "order"),
+        ],
+    ),
+    "draws": Kind(2, [draws.half_space, draws.exclusive_or, draws.two_clouds]),
+}
+#: For each seed of a round, its turn among those of its kind, and that kind.
+_ROUND = sorted(
+    ((turn, name) for name, kind in KINDS.items() for turn in range(kind.share)),
+    key=lambda place: place[0],
+)
 
 
-def _spectral(line: Line, size: int) -> Callable[[Array], tuple[Curves, Curves]]:
-    method = methods.elements if line.temperature else methods.characteristics
-    return lambda times: methods.refined(partial(method, line, times), size, int(1.4 * size))
+def family_of(seed: int) -> tuple[str, Family]:
+    """The name of a seed's kind, and its family."""
+    rounds, place = divmod(seed, len(_ROUND))
+    turn, name = _ROUND[place]
+    share, families = KINDS[name]
+    return name, families[(rounds * share + turn) % len(families)]
 
 
-def _with_spring(V: Function, slope: Function, coupling: float) -> methods.MeanField:
-    """V, and U = coupling (x - y)^2 / 2."""
-
-    def mean_field(x: Array, weights: Array) -> tuple[float, Array]:
-        offsets = x - weights @ x
-        return weights @ (V(x) + coupling * offsets**2 / 2), slope(x) + coupling * offsets
-
-    return mean_field
-
-
-def _on_interval(
-    V: Function, slope: Function, coupling: float, law: object, T: float, breaks: list[float]
-) -> tuple[wgf.Problem, Line]:
-    U = (lambda x, y: coupling * (x - y) ** 2 / 2) if coupling else None
-    space = wgf.Interval(breaks[0], breaks[-1])
-    line = Line(_with_spring(V, slope, coupling), breaks, law.pdf, MOMENTS, T)  # type: ignore[attr-defined]
-    return wgf.Problem(V, U, space=space, initial=law, temperature=T), line
-
-
-def wells(rng: Generator) -> Case:
-    """A rippled well with a spring between the atoms, at a temperature or at none."""
-    k, ripple, wave, shift = rng.uniform([0.5, 0, 1, 0], [2, 0.3, 3, 6])
-    T = _log_uniform(rng, 0.03, 0.8) * (rng.random() < 0.7)
-    V = lambda x: k * x**2 / 2 + ripple * np.cos(wave * x + shift)
-    slope = lambda x: k * x - ripple * wave * np.sin(wave * x + shift)
-    law = st.norm(rng.uniform(-1.5, 1.5), rng.uniform(0.2, 0.6))
-    problem, line = _on_interval(V, slope, rng.uniform(-0.3, 1), law, T, [-6, 6])
-    return Case(
-        problem, rng.uniform(1, 6) if T else rng.uniform(0.3, 2), _spectral(line, 50 if T else 300)
-    )
-
-
-def barrier(rng: Generator) -> Case:
-    """A tilted double well whose barrier is 1 to 6 times T, for about the time of a crossing."""
-    depth, tilt = rng.uniform(1, 6), rng.uniform(-0.08, 0.08)
-    V, slope = lambda x: x**4 / 4 - x**2 / 2 + tilt * x, lambda x: x**3 - x + tilt
-    law = st.norm(rng.uniform(-1.1, -0.7), rng.uniform(0.12, 0.25))
-    problem, line = _on_interval(V, slope, 0.0, law, 0.25 / depth, [-2.8, 2.8])
-    return Case(problem, np.exp(depth) * _log_uniform(rng, 0.2, 3), _spectral(line, 36))
-
-
-def kink(rng: Generator) -> Case:
-    """V = a |x - c| + k x^2 / 2. At T = 0 atoms stop at c, along paths in closed form."""
-    a, c, k = rng.uniform([0.3, -0.3, 0.1], [1.5, 0.3, 0.9])
-    T = _log_uniform(rng, 0.1, 0.6) * (rng.random() < 0.5)
-    V, slope = lambda x: a * abs(x - c) + k * x**2 / 2, lambda x: a * np.sign(x - c) + k * x
-    law = st.norm(rng.uniform(-1, 1), rng.uniform(0.3, 0.8))
-    problem, line = _on_interval(V, slope, 0.0, law, T, [-6, c, 6])
-
-    def paths(times: Array, panels: int) -> Curves:
-        x, weights = methods.gauss_nodes(line, panels)
-        side = np.sign(x - c)
-        free = lambda t: (x + side * a / k) * np.exp(-k * t) - side * a / k
-        return methods.readings(
-            line, [(np.where(side * (free(t) - c) > 0, free(t), c), weights) for t in times]
-        )
-
-    exact = lambda times: methods.refined(partial(paths, times), 2000, 2800)
-    return Case(problem, rng.uniform(0.5, 3), _spectral(line, 50) if T else exact)
-
-
-def splitting(rng: Generator) -> Case:
-    """At T = 0, a start astride the top of a double well."""
-    tilt = rng.uniform(-0.1, 0.1)
-    V, slope = lambda x: x**4 / 4 - x**2 / 2 + tilt * x, lambda x: x**3 - x + tilt
-    top, law = brentq(slope, -0.4, 0.4), st.norm(rng.uniform(-0.3, 0.3), rng.uniform(0.15, 0.45))
-    near = top + np.geomspace(1e-5, 0.1, 20)  # Panels shrink toward the divide.
-    breaks = sorted([-3.5, top, *near, *(2 * top - near), 3.5])
-    problem, line = _on_interval(V, slope, 0.0, law, 0.0, breaks)
-    return Case(problem, rng.uniform(1, 8), _spectral(line, 150))
-
-
-def unstable(rng: Generator) -> Case:
-    """Kuramoto's model above its threshold, from a start that is nearly uniform."""
-    T, excess, seed = rng.uniform(0.2, 0.6), rng.uniform(1.3, 3), _log_uniform(rng, 1e-3, 0.3)
-    K, phase = 2 * T * excess, rng.uniform(0, 2 * np.pi)
-    start = lambda x: 1 + seed * np.cos(x - phase)
-
-    def mean_field(x: Array, weights: Array) -> tuple[float, Array]:
-        order = weights @ np.exp(1j * x)
-        return -K * abs(order) ** 2 / 2, K * (np.exp(1j * x) * order.conjugate()).imag
-
-    line = Line(mean_field, [0, 2 * np.pi], start, ORDER, T, periodic=True)
-    end = np.log(2 / seed) / (K / 2 - T) * rng.uniform(0.7, 1.6)
-    return Case(wgf.problems.kuramoto(K, T, start), end, _spectral(line, 10))
-
-
-def high_dimension(rng: Generator) -> Case:
-    """A single-index network of cubic polynomials, with d from 10 to 3,000."""
-    dim = round(_log_uniform(rng, 10, 3000))
-    link, activation = rng.uniform([0, 0.3, 0, 0], [0.3, 1, 0.7, 0.4], (2, 4))
-    T = _log_uniform(rng, 0.05, 0.5) / dim * (rng.random() < 0.4 and dim < 150)
-    problem = wgf.problems.single_index(
-        dim, wgf.Hermite(link), wgf.Hermite(activation), temperature=T
-    )
-    line = networks.polynomial_index(dim, link, activation, T)
-    return Case(problem, rng.uniform(1, 5), _spectral(line, 50 if T else 60))
-
-
-def plane(rng: Generator) -> Case:
-    """A slanted Gaussian in a quadratic well at T = 0, whose covariance has a closed form."""
-    root = rng.uniform(-1, 1, (2, 2))
-    A, mean, cov = (
-        root @ root.T + 0.3 * np.eye(2),
-        rng.uniform(-1, 1, 2),
-        np.diag(rng.uniform(0.1, 1, 2)),
-    )
-    p, q, r = A[0, 0] / 2, A[0, 1], A[1, 1] / 2
-    V = lambda x: p * x[0] ** 2 + q * x[0] * x[1] + r * x[1] ** 2
-    problem = wgf.Problem(V, space=wgf.Euclidean(2), initial=st.multivariate_normal(mean, cov))
-
-    def truth(times: Array) -> tuple[Curves, Curves]:
-        second = cov + np.outer(mean, mean)
-        risk = np.array([np.trace(A @ expm(-2 * A * t) @ second) / 2 for t in times])
-        return {"risk": risk, "energy": risk}, {"risk": 0 * risk, "energy": 0 * risk}
-
-    return Case(problem, rng.uniform(0.5, 2), truth)
-
-
-#: Seeds take these in turn.
-KINDS = [
-    wells,
-    barrier,
-    kink,
-    splitting,
-    unstable,
-    high_dimension,
-    wells,
-    plane,
-    kink,
-    high_dimension,
-]
-
-
-def draw(seed: int) -> tuple[str, Case, Array]:
-    """The kind, the case, and its frames: 101 even ones, 6, or the last alone."""
-    rng, kind = np.random.default_rng(seed), KINDS[seed % len(KINDS)]
-    case, count = kind(rng), rng.choice([101, 101, 6, 1])
-    return kind.__name__, case, np.linspace(case.end, 0, count)[::-1].copy()
+def draw(seed: int) -> tuple[Case, Array]:
+    """The case, and its frames: 101 even ones, 6, or the last alone."""
+    rng = np.random.default_rng(seed)
+    case, stride = family_of(seed)[1](rng), rng.choice([1, 1, 20, 101])
+    return case, np.linspace(0, case.end, 101)[::-stride][::-1].copy()

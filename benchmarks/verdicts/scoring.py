@@ -1,72 +1,187 @@
-"""One drawn problem through `wgf.compare`, held against its outside answer."""
+"""One drawn problem through `wgf.solve` and `wgf.compare`, as a row of plain data."""
 
+import contextlib
+import signal
 import time
+import traceback
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import wgf
-from benchmarks.outside.methods import Array, Curves
-from benchmarks.verdicts.problems import draw
+from benchmarks.outside.methods import Array
+from benchmarks.verdicts import judging
+from benchmarks.verdicts.case import Case
+from benchmarks.verdicts.judging import Answer, Reading
+from benchmarks.verdicts.problems import draw, family_of
+from wgf.studies.pairs import is_sampled
 
-#: A run is wrong if it is off by more than its bar, and by this share of the quantity's size too.
-_MATTERS = 1e-4
-#: Sampling errors are held to this many times their bars, since a run has hundreds of them.
-_CHANCE = 1.25
+PARTS = ("solve", "compare")
+SOLVERS = (wgf.Particles(), wgf.FiniteVolume(), wgf.JKO())
+Row = dict[str, Any]
+
+
+class _OutOfTime(BaseException):
+    """Not an `Exception`, so that no handler in the library takes it for its own."""
 
 
 @dataclass
-class Score:
-    """What became of one problem.
+class _Call:
+    """What came of a call: "answered", "unsuitable", "refused", "timed out" or "crashed"."""
 
-    Attributes
-    ----------
-    errors, bars
-        For each run, over all its quantities and frames. An error is NaN where the outside answer's
-        own uncertainty is above a fifth of the bar.
-    wrong
-        The runs that are wrong.
-    """
-
-    seed: int
-    kind: str
-    status: str
-    verdict: str
+    outcome: str
     seconds: float
-    skipped: list[str]
-    errors: dict[str, Array]
-    bars: dict[str, Array]
-    wrong: list[str]
+    message: str = ""
+    result: Any = None
 
 
-def measure(run: wgf.Trajectory, truth: Curves, doubt: Curves) -> tuple[Array, Array, Array]:
-    """The errors of a run, their bars, and the size of each one's quantity."""
-    values = {**run.observables, "risk": run.risk, "energy": run.energy}
-    rows = []
-    for name, bars in wgf.error_bars(run).items():
-        errors = np.abs(values[name] - truth[name])
-        errors[doubt[name] + 1e-11 > bars / 5] = np.nan
-        rows.append([errors, bars, np.full(len(bars), np.abs(truth[name]).max())])
-    errors, bars, sizes = np.concatenate(rows, axis=1)
-    return errors, bars, sizes
+@contextlib.contextmanager
+def _limited(seconds: float | None) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise _OutOfTime
+
+    if seconds is None:
+        yield
+        return
+    before = signal.signal(signal.SIGPROF, stop)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, before)
 
 
-def score(seed: int) -> Score:
-    """Draw a problem, compare at default settings, and judge each run."""
-    kind, case, times = draw(seed)
-    with warnings.catch_warnings(action="ignore", category=wgf.AccuracyWarning):
-        started = time.perf_counter()
-        report = wgf.compare(case.problem, times=times)
-        seconds = time.perf_counter() - started
+def _described(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error}"
+
+
+def _is_a_refusal(error: Exception) -> bool:
+    """Whether it is a ValueError that the library raised on purpose, and not one of NumPy's."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    own = Path(place.filename).is_relative_to(Path(wgf.__file__).parent)
+    return isinstance(error, ValueError) and own and (place.line or "").startswith("raise")
+
+
+def _called(function: Callable[[], Any], patience: float | None) -> _Call:
+    started, outcome, message, result = time.process_time(), "answered", "", None
+    try:
+        with _limited(patience):
+            result = function()
+    except _OutOfTime:
+        outcome = "timed out"
+    except wgf.SolverError as error:
+        outcome, message = "refused", f"{type(error).__name__}: {error}"
+    except Exception as error:
+        meant = _is_a_refusal(error)
+        outcome, message = ("unsuitable", str(error)) if meant else ("crashed", _described(error))
+    return _Call(outcome, time.process_time() - started, message, result)
+
+
+def _reading(run: wgf.Trajectory, case: Case, bars: Any) -> Reading:
+    values = {"risk": run.risk, "energy": run.energy, **run.observables}
+    return Reading(run.times, values, bars, case.drawn or is_sampled(run), run.crossing)
+
+
+def _solved(
+    case: Case, solver: Any, frames: Array, patience: float | None
+) -> tuple[_Call, _Call | None]:
+    """The plain call, and the unchecked first guess. Their results are readings."""
+    problem = case.problem.reduced() if case.reduces else case.problem
+    until = case.crossing and case.crossing[:2]
+
+    def call(times: Array, **options: Any) -> _Call:
+        return _called(lambda: wgf.solve(problem, solver, times, until=until, **options), patience)
+
+    call(
+        frames[-1:] / 1000, accuracy=False
+    )  # Neither is to pay for compiling, or for first tables.
+    plain = call(frames)
+    if plain.outcome == "answered":
+        run = plain.result
+        read = _called(lambda: _reading(run, case, wgf.error_bars(run)), patience)
+        plain = replace(read, seconds=plain.seconds)
+    if plain.outcome != "answered":
+        return plain, None
+    guess = call(frames, accuracy=False)
+    if guess.outcome != "answered":
+        return plain, None
+    # A random first guess is good enough if it is within the bars that the answer states.
+    same = len(guess.result.times) == len(plain.result.times)
+    return plain, replace(
+        guess, result=_reading(guess.result, case, plain.result.bars if same else {})
+    )
+
+
+def _compared(case: Case, frames: Array, patience: float | None) -> tuple[_Call, Row]:
+    """The call, whose result is a reading of each run, and the verdict."""
+    call = _called(lambda: wgf.compare(case.problem, times=frames), patience)
+    notes = {"on_a_line": case.reduces or case.problem.space.size == 1}
+    if (report := call.result) is None:
+        return replace(call, result={}), notes
+    runs = {name: _reading(run, case, wgf.error_bars(run)) for name, run in report.runs.items()}
     verdict = str(report).partition(f"{report.status.upper()}: ")[2]
-    result = Score(seed, kind, report.status, verdict, seconds, list(report.skipped), {}, {}, [])
-    truth, doubt = case.truth(times)
-    for name, run in report.runs.items():
-        errors, bars, sizes = measure(run, truth, doubt)
-        random = run.balance.estimated or run.measures[0].nodes()[0].ndim > 1
-        label = f"{name}, random" if random else name
-        result.errors[label], result.bars[label] = errors, bars
-        if np.any(errors > np.maximum(bars * (_CHANCE if random else 1), _MATTERS * sizes)):
-            result.wrong.append(name)
-    return result
+    notes["skipped"] = list(report.skipped)
+    return _Call(report.status, call.seconds, verdict, runs), notes
+
+
+def _judged(run: Reading, answer: Answer, promise: Callable[..., tuple[float, str]]) -> Row:
+    share, words = promise(run, answer)
+    wrong = words if share > 1 else ""
+    return {"random": run.random, "share": share, "wrong": wrong, **judging.coverage(run, answer)}
+
+
+def _entry(call: _Call) -> Row:
+    return {"outcome": call.outcome, "seconds": call.seconds, "message": call.message}
+
+
+def _parts(seed: int, parts: Collection[str], patience: float | None) -> Row:
+    case, frames = draw(seed)
+    solved = {s.name: _solved(case, s, frames, patience) for s in SOLVERS if "solve" in parts}
+    compared, verdict = _compared(case, frames, patience) if "compare" in parts else (None, {})
+    # A run that stops at a crossing ends at a time of its own.
+    ends = [call.result.times for pair in solved.values() for call in pair if call and call.result]
+    times = np.unique(np.concatenate([np.linspace(0, case.end, 101), *ends]))
+    answer, row = Answer(times, *case.truth(times), case.crossing), {}
+    for name, (plain, guess) in solved.items():
+        entry = row.setdefault("solve", {})[name] = _entry(plain)
+        if plain.result:
+            entry |= _judged(plain.result, answer, judging.against_the_accuracy)
+        if guess:
+            good = judging.against_the_accuracy(guess.result, answer)[0] <= 1
+            entry |= {"guess_seconds": guess.seconds, "guess_good": good}
+    if compared:
+        whole = replace(answer, crossing=None)
+        runs = {k: _judged(r, whole, judging.against_its_bars) for k, r in compared.result.items()}
+        row["compare"] = {**_entry(compared), **verdict, "runs": runs}
+    return row
+
+
+def score(seed: int, parts: Collection[str] = PARTS, patience: float | None = None) -> Row:
+    """Draw a problem, run it at default settings, and judge each run.
+
+    Parameters
+    ----------
+    patience
+        The CPU-seconds after which one call of the library is given up.
+
+    Returns
+    -------
+    dict
+        ``"solve"`` has an entry for each solver, and ``"compare"`` one for each of its ``"runs"``.
+        In those, ``"share"`` is the worst error over what is allowed, and ``"wrong"`` describes it
+        if that is above 1. A problem that could not be drawn or judged has ``"crash"`` instead.
+    """
+    (kind, family), started = family_of(seed), time.process_time()
+    row = {"seed": seed, "kind": kind, "family": family.__name__}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            row |= _parts(seed, parts, patience)
+    except Exception as error:
+        row["crash"] = _described(error)
+    return row | {"seconds": time.process_time() - started}

@@ -1,0 +1,1 @@
+"""Families of ordinary problems. Each draws one, stated for wgf and for an outside method."""
