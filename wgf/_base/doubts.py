@@ -15,6 +15,7 @@ class Doubt(IntFlag):
     SERIES = 32
     WINDOW = 64
     TAILS = 128
+    SELECTION = 256
 
     @property
     def causes(self) -> list[str]:
@@ -50,6 +51,10 @@ _CAUSES = {
     Doubt.WINDOW: (
         "mass has reached the end of the range of outer weights that the grid covers. Use "
         "Particles, or go on in shorter runs with start=, each of which chooses its range again."
+    ),
+    Doubt.SELECTION: (
+        "birth and death have amplified a part of the start that is too thin for these atoms or "
+        "moving cells to hold."
     ),
     Doubt.TAILS: (
         "fast diffusion makes heavy tails, in which blobs are too far apart to push each other. "

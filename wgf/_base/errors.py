@@ -4,10 +4,10 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Self
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MUTED = ContextVar("muted", default=False)
@@ -47,9 +47,24 @@ class BlowUp(SolverError):
         are the time at which the solver stopped, and infinity.
     """
 
+    #: The history of the density's peak, for the library's own use.
+    peaks: Sequence[tuple[float, float]] = ()
+
     def __init__(self, message: str, time: float = math.nan, error: float = math.inf) -> None:
         super().__init__(message)
         self.time, self.error = time, error
+
+    @classmethod
+    def at(cls, time: float, error: float = math.inf, more: str = "") -> Self:
+        """With the usual message, and any `more`."""
+        when = f"{time:.6g}" if math.isinf(error) else f"{time:.5g} +- {error:.2g}"
+        return cls(
+            f"At t = {when}, the flow blows up: the attraction collapses part of the mass to a "
+            "point. The frames so far are in the error's trajectory. Stop earlier, or weaken the "
+            f"attraction.{more and ' '}{more}",
+            time,
+            error,
+        )
 
 
 class VagueBlowUp(BlowUp, AccuracyError):

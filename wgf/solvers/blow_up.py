@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.errors import BlowUp
 from wgf.geometry.grid import is_even
 from wgf.geometry.measures import Atoms, Density, Measure, trusted_atoms
 from wgf.geometry.space import Space
@@ -41,6 +42,40 @@ def for_cold_atoms(flow: Flow, points: Array, weights: Array) -> tuple[Flow, flo
         return flow, radius
     soft = Energy(energy.risk_terms.softened(radius), energy.internal, energy.decay, energy.time)
     return replace(flow, energy=soft), radius / 2
+
+
+class Collapse:
+    """Watches the steps of a run.
+
+    Attributes
+    ----------
+    peaks
+        For a density under a singular attraction, the time and the height of its peak after each
+        step. The time of a blow-up is extrapolated from them.
+    """
+
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.peaks: list[tuple[float, float]] = []
+
+    def check(self, measure: Measure, time: float, radius: float) -> None:
+        """Refuse a step that ends in a blow-up. Clumps are resolved down to `radius`."""
+        flow, energy = self.flow, self.flow.energy
+        if not energy.mean_field.steep or energy.internal.capped:
+            return
+        if isinstance(measure, Density) and energy.mean_field.virial(radius / _FAR_BELOW) > 0:
+            self.peaks.append((time, _peak(measure)))
+        if has_blown_up(flow.energy_at(time), flow.space, measure, radius):
+            stop = BlowUp.at(flow.start_time + time)
+            stop.peaks = self.peaks
+            raise stop
+
+
+def _peak(cells: Density) -> float:
+    """A smooth maximum of the density, which does not depend on where in its cell that lies."""
+    density = cells.density
+    weights = cells.masses * density * density
+    return float(np.sum(weights * density) / np.sum(weights))
 
 
 def has_blown_up(energy: Energy, space: Space, measure: Measure, radius: float) -> bool:
