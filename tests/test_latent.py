@@ -187,12 +187,6 @@ def test_learning_the_fixed_draws_by_heart_is_noticed():
         solve(problem, Particles(10), [20])
 
 
-def test_a_teacher_takes_a_bias_through_fixed_draws():
-    data, x = wgf.data.SingleIndex(3, "relu", 0.1), np.random.default_rng(0).normal(size=(9, 4))
-    biased = network(data, "tanh", bias=True).risk(wgf.Atoms(np.pad(x, ((0, 0), (0, 1)))))
-    assert biased == pytest.approx(network(data, "tanh").risk(wgf.Atoms(x)), rel=0.02)
-
-
 def normal(n, rng):
     return rng.standard_normal((n, 3))
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf.data.source import require_same_rows
 
 
 class NotFitted(ValueError, AttributeError):
@@ -29,6 +30,8 @@ class Regressor(ABC):
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The coefficient of determination, 1 - sum (y - f)^2 / sum (y - mean y)^2."""
+        require_same_rows(X, y)
+        require_same_rows(X, sample_weight, "sample_weight")
         values, labels = self.predict(X), checks.array(y, "y")
         if labels.shape not in (values.shape, (len(values), 1)):
             raise ValueError(

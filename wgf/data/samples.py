@@ -8,7 +8,15 @@ from numpy.typing import ArrayLike
 from wgf._base.checks import Array
 from wgf._base.functions import digest
 from wgf.data.labels import as_numbers, as_raw_labels
-from wgf.data.source import Examples, Predictor, Source, as_inputs, column_names, squared_error
+from wgf.data.source import (
+    Examples,
+    Predictor,
+    Source,
+    as_inputs,
+    column_names,
+    require_same_rows,
+    squared_error,
+)
 
 
 class Samples(Source):
@@ -20,11 +28,12 @@ class Samples(Source):
         Inputs, shape (n, d): an array, nested lists or a DataFrame. They are not standardised.
     y
         Labels, matched to the rows of X by position: numbers, Booleans or strings, with shape (n,),
-        or (n, K) for K outputs.
+        or (n, K) for K outputs. With pandas, the same index in another order is refused.
     """
 
     def __init__(self, X: ArrayLike, y: ArrayLike) -> None:
         self.X = as_inputs(X).copy()
+        require_same_rows(X, y)
         self._labels = as_raw_labels(y, len(self.X))
         self._numbers = as_numbers(self._labels)
         self.y = self._labels if self._numbers is None else self._numbers
@@ -46,7 +55,7 @@ class Samples(Source):
         rows = rng.integers(len(self.X), size=n)
         return self.X[rows], self._labels[rows]
 
-    def fixed(self, number: int = 0, share: float = 1.0, noiseless: bool = False) -> Examples:
+    def fixed(self, count: int, number: int = 0, noiseless: bool = False) -> Examples:
         return Examples(self.X, self._labels, drawn=False)
 
     def settings(self) -> dict[str, Any]:

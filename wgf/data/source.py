@@ -39,6 +39,20 @@ def in_order(given: list[Any] | None, columns: list[Any] | None, name: str) -> A
     return [mine.index(column) for column in theirs]
 
 
+def require_same_rows(X: Any, y: Any, name: str = "y") -> None:
+    """Refuse pandas objects whose rows would pair up one way by position and another by index."""
+    mine, theirs = getattr(X, "index", None), getattr(y, "index", None)
+    if not (hasattr(mine, "isin") and hasattr(theirs, "isin")) or mine.equals(theirs):
+        return
+    if len(mine) == len(theirs) and mine.isin(theirs).all() and theirs.isin(mine).all():
+        row = int(np.argmax(np.asarray(mine != theirs)))
+        raise ValueError(
+            f"X and {name} have the same index in another order: at position {row}, X has "
+            f"{mine[row]} and {name} has {theirs[row]}. Pass {name}.loc[X.index] to pair the rows "
+            f"by index, or {name}.to_numpy() to pair them by position."
+        )
+
+
 def as_inputs(X: Any, dim: int | None = None, columns: list[Any] | None = None) -> Array:
     """Inputs as an (n, d) array. A DataFrame's columns are put in the order of `columns`."""
     order = in_order(column_names(X), columns, "X")
@@ -62,6 +76,13 @@ def as_labels(y: Any, count: int, name: str = "y") -> Array:
             f"but it has shape {labels.shape}."
         )
     return labels.reshape(count)
+
+
+def as_examples(X: Any, y: Any, dim: int | None = None) -> tuple[Array, Array]:
+    """The inputs and the labels of a regression."""
+    inputs = as_inputs(X, dim)
+    require_same_rows(X, y)
+    return inputs, as_labels(y, len(inputs))
 
 
 def squared_error(predict: Predictor, X: Array, y: Array) -> float:
@@ -119,19 +140,22 @@ class Source(ABC):
         """`draw` for training: in a random order, and with labels as they were given."""
         return self.draw(n, rng)
 
-    def fixed(self, number: int = 0, share: float = 1.0, noiseless: bool = False) -> Examples:
-        """The set of fixed draws with this `number`, and `share` times the usual size.
+    @property
+    def usual_draws(self) -> int:
+        """How many fixed draws a risk starts with, if `draws` is left to the library."""
+        return int(np.clip(_MOST_NUMBERS // self.dim, 1024, _DRAWS))
+
+    def fixed(self, count: int, number: int = 0, noiseless: bool = False) -> Examples:
+        """The set of `count` fixed draws with this `number`.
 
         With `noiseless`, a source that adds noise to its labels may leave it out.
         """
-        return Examples(*self.labelled(*self._fixed_plan(number, share)))
+        return Examples(*self.labelled(count, self._fixed_stream(count, number)))
 
-    def _fixed_plan(self, number: int, share: float) -> tuple[int, np.random.Generator]:
-        usual = self.draws or int(np.clip(_MOST_NUMBERS // self.dim, 1024, _DRAWS))
-        count = max(round(usual * share), min(usual, 256))
+    def _fixed_stream(self, count: int, number: int) -> np.random.Generator:
         what = f"A risk over {count:,} fixed draws in {self.dim:,} dimensions"
         checks.require_memory(24.0 * count * self.dim, what, "Give the data fewer draws.")
-        return count, np.random.default_rng([number, TEST_STREAM, 1])
+        return np.random.default_rng([number, TEST_STREAM, 1])
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:

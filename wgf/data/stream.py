@@ -8,7 +8,7 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.data.labels import as_raw_labels
-from wgf.data.source import Source, as_inputs, column_names, fingerprint
+from wgf.data.source import Source, as_inputs, column_names, fingerprint, require_same_rows
 
 
 class Stream(Source):
@@ -64,6 +64,7 @@ class Stream(Source):
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         X, y = self._pair(n, rng)
+        require_same_rows(X, y)
         try:
             X = as_inputs(X, self.dim, self.columns)
             if len(X) != n:

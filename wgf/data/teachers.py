@@ -58,11 +58,11 @@ class Synthetic(Source):
         X = self._law(rng, (n, self.dim))
         return X, self._noisy(self._target(X), rng)
 
-    def fixed(self, number: int = 0, share: float = 1.0, noiseless: bool = False) -> Examples:
+    def fixed(self, count: int, number: int = 0, noiseless: bool = False) -> Examples:
         """The coordinates that matter are spread evenly, which makes a mean far more exact."""
-        count, rng = self._fixed_plan(number, share)
+        rng = self._fixed_stream(count, number)
         exact = noiseless or not self.noise
-        if exact and self.inputs == "hypercube" and self.dim <= np.log2(count / share):
+        if exact and self.inputs == "hypercube" and self.dim <= np.log2(count):
             X = corners(self.dim)
             return Examples(X, self._target(X), self.noise, drawn=False)
         X, rank = self._law(rng, (count, self.dim)), min(self.rank, _MOST_EVEN)

@@ -10,7 +10,7 @@ from wgf._base.checks import Array
 from wgf._base.errors import warn
 from wgf._base.threads import serial_blas
 from wgf.data.regressor import Regressor
-from wgf.data.source import as_inputs, as_labels, column_names
+from wgf.data.source import as_examples, as_inputs, column_names
 from wgf.special.activations import Activation, as_activation
 
 _MOST_STEPS = 2000
@@ -42,8 +42,7 @@ class SingleNeuron(Regressor):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to inputs of shape (n, d) and labels of shape (n,)."""
-        link, inputs = _as_link(self.link), as_inputs(X)
-        labels = as_labels(y, len(inputs))
+        link, (inputs, labels) = _as_link(self.link), as_examples(X, y)
         with serial_blas():
             # In whitened coordinates the descent does not depend on the columns' units.
             units = np.abs(inputs).max(axis=0)

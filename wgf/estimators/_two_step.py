@@ -10,7 +10,7 @@ from wgf._base.checks import Array
 from wgf._base.errors import warn
 from wgf._base.threads import serial_blas
 from wgf.data.regressor import Regressor
-from wgf.data.source import as_inputs, as_labels, column_names
+from wgf.data.source import as_examples, as_inputs, column_names
 from wgf.estimators._smoother import Smoother
 
 
@@ -30,8 +30,7 @@ class TwoStep(Regressor):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to inputs of shape (n, d) and labels of shape (n,)."""
-        inputs = as_inputs(X)
-        labels = as_labels(y, len(inputs))
+        inputs, labels = as_examples(X, y)
         centre = inputs.mean(axis=0)
         x, centred = inputs - centre, labels - labels.mean()
         with serial_blas():

@@ -11,7 +11,7 @@ from wgf._base.checks import Array
 from wgf._base.errors import SolverError
 from wgf._base.threads import serial_blas, spans
 from wgf.data.regressor import Regressor
-from wgf.data.source import as_inputs, as_labels, column_names
+from wgf.data.source import as_examples, as_inputs, column_names
 from wgf.lazy._kernel import finite
 from wgf.lazy._ntk import NTK
 
@@ -77,8 +77,7 @@ class Network(Regressor):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train the network and its linearisation from the start, by the same steps."""
         kernel, alpha, steps, step = self._checked()
-        inputs = as_inputs(X, kernel.dim)
-        labels = as_labels(y, len(inputs))
+        inputs, labels = as_examples(X, y, kernel.dim)
         layer = _Layer(kernel, alpha)
         n, width = len(inputs), len(layer.start)
         checks.require_memory(

@@ -1,5 +1,6 @@
 """Kernel ridge regression."""
 
+import copy
 import math
 from functools import partial
 from typing import Any, Self
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.data.regressor import Regressor
-from wgf.data.source import as_inputs, as_labels, column_names
+from wgf.data.source import as_examples, as_inputs, column_names
 from wgf.lazy import _cholesky
 from wgf.lazy._custom import as_kernel, require_callable
 from wgf.lazy._kernel import Kernel
@@ -46,9 +47,8 @@ class KernelRidge(Regressor):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to inputs of shape (n, d) and labels of shape (n,). It holds 4 n^2 bytes."""
         ridge = checks.number(self.ridge, "ridge", least=0)
-        inputs = as_inputs(X)
-        labels = as_labels(y, len(inputs))
-        kernel = as_kernel(self.kernel, inputs.shape[1])
+        inputs, labels = as_examples(X, y)
+        kernel = copy.copy(as_kernel(self.kernel, inputs.shape[1]))  # The user's may change later.
         checks.require_memory(
             _cholesky.memory(len(inputs)),
             f"One triangle of the Gram matrix of {len(inputs):,} inputs",

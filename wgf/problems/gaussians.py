@@ -1,8 +1,9 @@
 """Telling two isotropic Gaussians apart (Mei, Montanari and Nguyen, 2018)."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,11 +24,14 @@ from wgf.problems.metric import Metric
 from wgf.problems.model import Model
 from wgf.problems.observables import mean_of
 from wgf.problems.problem import from_flow
+from wgf.problems.rule import Rule
+from wgf.problems.rules import Terms
 from wgf.problems.volume import RadiusVolume
 from wgf.special.activations import RAMP
-from wgf.special.radial import MOST_TERMS, RadialSeries
+from wgf.special.biased import expansion
+from wgf.special.radial import USUAL_TERMS, RadialSeries
 from wgf.terms.decay import Decay
-from wgf.terms.functional import OneBody, Sum
+from wgf.terms.functional import Functional, OneBody, Sum
 from wgf.terms.interaction import TwoBody
 from wgf.terms.networks.gaussian import FreeSeries, polar
 from wgf.terms.potential import Tabulated
@@ -51,7 +55,7 @@ def isotropic_gaussians(
     ----------
     max_radius
         Where the reduced interval ends: by default 12, or further for a wide start.
-        A run warns if mass gets there.
+        If mass gets there, that is an `AccuracyError`, or a warning where you gave it.
     ridge, temperature
         As in `network`.
     """
@@ -60,13 +64,13 @@ def isotropic_gaussians(
         raise ValueError(f"delta must be at least 0 and less than 1, but it is {delta:g}.")
     scale = checks.number(init_scale, "init_scale", above=0)
     reach = scale * (1 + 6 / np.sqrt(dim))  # Over eight deviations beyond the start's radius.
-    if max_radius is None:
+    if not (given := max_radius is not None):
         max_radius = max(12.0, 2 * reach)
     max_radius, deviation = (
         checks.number(max_radius, "max_radius", above=reach),
         scale / np.sqrt(dim),
     )
-    pairs = [FreeSeries(_radial(), 1 + y * delta, 0.5) for y in (1, -1)]
+    rule = Terms.of(partial(_risk, delta), USUAL_TERMS)
     ridge = checks.number(ridge, "ridge", least=0)
     model, decay = (
         Network(TwoGaussians(dim, delta), RAMP, ridge=ridge),
@@ -75,21 +79,22 @@ def isotropic_gaussians(
     recipe = {"name": "isotropic_gaussians", "dim": dim, "delta": delta, "init_scale": scale}
     flow = Flow(
         Euclidean(dim),
-        Energy(Sum([*pairs, _Contrast(delta)], 0.5), InternalEnergy.of(temperature), decay),
+        Energy(rule.risk_terms, InternalEnergy.of(temperature), decay),
         Metric(),
         Sampler(partial(_draw, dim, deviation)),
-        Reduction("radius", partial(_on_the_radius, delta, deviation, max_radius)),
+        Reduction("radius", partial(_on_the_radius, delta, deviation, max_radius, given)),
         recipe=recipe | ({"ridge": ridge} if ridge else {}),
         observables={"radius": mean_of(symmetry.radius)},
         network=model,
         predictor=model.predictor,
+        rule=rule,
     )
     return from_flow(flow, Model)
 
 
-@cache
-def _radial() -> RadialSeries:
-    return RadialSeries(RAMP)
+def _risk(delta: float, terms: int) -> Functional:
+    pairs = [FreeSeries(expansion(RAMP, terms), 1 + y * delta, 0.5) for y in (1, -1)]
+    return Sum([*pairs, _Contrast(delta)], 0.5)
 
 
 class _Contrast(OneBody):
@@ -121,26 +126,57 @@ def _draw(dim: int, deviation: float, n: int, rng: np.random.Generator) -> Array
     return rng.normal(0, deviation, (n, dim))
 
 
-def _at_the_wall(wall: float, measure: Measure, risk: float) -> str | None:
-    if measure.expect(lambda r: r > 0.99 * wall) < 1e-5:
-        return None
-    return f"mass has reached the radius {wall:g}, where the interval ends. Raise max_radius."
+@dataclass(frozen=True, eq=False)
+class _Wall(Rule):
+    """The end of the interval of radii. It belongs to the space, so the library cannot move it."""
+
+    radius: float
+    risk: Functional
+
+    name = "max_radius"
+
+    @property
+    def risk_terms(self) -> Functional:
+        return self.risk
+
+    @property
+    def most(self) -> int:
+        return self.count
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def advice(self) -> str:
+        return (
+            f"mass has reached the radius {self.radius:g}, where the interval ends. Raise "
+            "max_radius, or hold the neurons back with a ridge."
+        )
+
+    def refined(self, factor: float, replica: int = 0) -> Self:
+        return self
+
+    def misses(self, measure: Measure, risk: float | None) -> bool:
+        return measure.expect(lambda r: r > 0.99 * self.radius) >= 1e-5
 
 
 def _shells(delta: float, moments: Array, r: Array, others: Array) -> Array:
     """U between spheres of neurons: the series, with t^k replaced by its mean."""
     total = np.zeros((len(r), len(others)))
     for scale in (1 + delta, 1 - delta):
-        mine, theirs = (_radial()(scale * x)[0][::2] for x in (r, others))
+        mine, theirs = (RadialSeries(RAMP)(scale * x)[0][::2] for x in (r, others))
         count = min(len(mine), len(theirs))
         total += mine[:count].T * moments[:count] @ theirs[:count] / 2
     return total
 
 
-def _on_the_radius(delta: float, deviation: float, max_radius: float, full: Flow) -> Flow:
+def _on_the_radius(
+    delta: float, deviation: float, max_radius: float, given: bool, full: Flow
+) -> Flow:
     from scipy.special import gammainc, gammaincinv
 
-    dim, space, odd = full.space.size, Interval(0.0, max_radius), np.arange(1.0, MOST_TERMS, 2)
+    dim, space, odd = full.space.size, Interval(0.0, max_radius), np.arange(1.0, USUAL_TERMS, 2)
     moments = np.cumprod(np.append(1.0, odd / (odd + dim - 1)))  # Of the cosine's even powers.
     if moments[-1] > 1e-4:
         warn(f"At dim = {dim} the reduced U is good to about {moments[-1] / 5:.0e} only.")
@@ -153,16 +189,17 @@ def _on_the_radius(delta: float, deviation: float, max_radius: float, full: Flow
         )
     pairs.definite = True
     contrast = Tabulated(lambda r: _Contrast(delta).on_radius(r)[0], space)
+    wall = _Wall(1, given, max_radius, Sum([contrast, TwoBody(pairs)], 0.5))
     unit = np.sqrt(2) * deviation  # The radius follows a chi law.
     cdf = lambda r: gammainc(dim / 2, (r / unit) ** 2)
     internal = replace(full.energy.internal, volume=RadiusVolume(dim))
     return Flow(
         space,
-        Energy(Sum([contrast, TwoBody(pairs)], 0.5), internal, full.energy.decay),
+        Energy(wall.risk, internal, full.energy.decay),
         full.metric,
         Line(cdf, *space.ends, lambda u: unit * np.sqrt(gammaincinv(dim / 2, u))),
         Reduction("radius", full_size=dim),
         recipe=full.recipe,
         observables={"radius": mean_of(np.positive)},
-        caveat=partial(_at_the_wall, max_radius),
+        rule=wall,
     )

@@ -4,7 +4,7 @@ These are the dimension-free dynamics of Abbe, Boix-Adsera and Misiakiewicz (arX
 """
 
 import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -30,6 +30,7 @@ from wgf.problems.neuron_laws import as_law, draw_neurons
 from wgf.problems.observables import mean_of
 from wgf.problems.predictor import Predictor
 from wgf.problems.problem import Problem, from_flow
+from wgf.problems.rule import Rule, tolerance
 from wgf.special import cubature
 from wgf.special.activations import as_trainable
 from wgf.special.blurred import Blurred
@@ -40,8 +41,8 @@ from wgf.terms.networks.outer import TrainedOuter
 #: For each rank, the order of the Gauss rule along an axis. Each keeps below 50,000 nodes.
 _ORDERS = {1: 256, 2: 64, 3: 24, 4: 12, 5: 8, 6: 6}
 _LARGEST_CUBE, _MOST_NODES = 14, 2**22
-#: The error of the Gauss rule that gets a warning, as a share of the risk of f = 0.
-_INEXACT = 5e-5
+#: The highest orders that the library goes on to by itself.
+_HIGHEST = {1: 1000, 2: 256, 3: 64, 4: 24, 5: 12, 6: 9}
 
 
 def latent_network(
@@ -69,8 +70,8 @@ def latent_network(
     ridge, outer_rate
         As in `network`.
     nodes
-        For Gaussian inputs, the order of the Gauss rule along each axis. A run warns if a higher
-        one changes its risk.
+        For Gaussian inputs, the order of the Gauss rule along each axis. By default it is raised
+        until a higher one no longer changes the risk.
     """
     if not isinstance(data, MultiIndex):
         raise TypeError(
@@ -93,7 +94,8 @@ def latent_network(
 
         initial = norm()
     law, space = as_law(initial, Euclidean(1)), Cylinder(Euclidean(data.rank + 1), model.rate)
-    risk = _risk(model, space, order)
+    rule = _GaussRule(order, nodes is not None, model, space) if order else None
+    risk = rule.risk_terms if rule else _risk(model, space, None)
     settings = {name: value for name, value in data.settings().items() if name != "dim"}
     recipe = {"name": "latent_network", "data": settings, "ridge": model.ridge, "nodes": order}
     flow = Flow(
@@ -111,9 +113,14 @@ def latent_network(
         recipe=recipe | {"init_scale": scale, "activation": model.activation.settings},
         observables={"radius": mean_of(_radius)},
         predictor=Predictor(model.activation, data.rank, outer=1, latent=True),
-        caveat=_FinerRule(model, space, order) if order else None,
+        rule=rule,
     )
     return from_flow(flow, Problem)
+
+
+def _usual_order(rank: int, kinked: bool) -> int:
+    """A kink needs more nodes, and its closed form makes each cheaper."""
+    return _ORDERS[rank] * (2 if kinked and rank <= 3 else 1)
 
 
 def _order(data: MultiIndex, nodes: Any, kinked: bool) -> int | None:
@@ -126,15 +133,19 @@ def _order(data: MultiIndex, nodes: Any, kinked: bool) -> int | None:
         )
     if data.inputs != "gaussian":
         return None
-    # A kink needs more nodes, and its closed form makes each cheaper.
-    usual = _ORDERS[data.rank] * (2 if kinked and data.rank <= 3 else 1)
-    order = usual if nodes is None else checks.integer(nodes, "nodes", least=2)
+    order = (
+        _usual_order(data.rank, kinked)
+        if nodes is None
+        else checks.integer(nodes, "nodes", least=2)
+    )
     if order > (most := min(int(_MOST_NODES ** (1 / data.rank) / 1.25), 1000)):
         raise ValueError(f"nodes is {order}, and at rank {data.rank} the limit is {most}.")
     return order
 
 
-def _risk(model: Network, space: Cylinder, order: int | None, finer: bool = False) -> TrainedOuter:
+def _risk(
+    model: Network, space: Cylinder, order: int | None, checking: bool = False
+) -> TrainedOuter:
     data = model.data
     assert isinstance(data, MultiIndex)
 
@@ -149,27 +160,45 @@ def _risk(model: Network, space: Cylinder, order: int | None, finer: bool = Fals
     if order is None:
         rule = cubature.on_corners(link, data.rank)
     else:
-        rule = cubature.on_gaussian(link, data.rank, order, finer)
+        fine = order / _usual_order(data.rank, bool(len(model.activation.kinks)))
+        fine = float(np.clip(fine, 0.5, 1.5 + checking / 3))  # Memory sets the limit.
+        rule = cubature.on_gaussian(link, data.rank, order, fine)
     return TrainedOuter(Latent(rule, Blurred(model.activation), data.noise), space)
 
 
-class _FinerRule:
-    """Warns if a Gauss rule of higher order gives another risk."""
+@dataclass(frozen=True, eq=False)
+class _GaussRule(Rule):
+    """It is checked against one of higher order."""
 
-    def __init__(self, model: Network, space: Cylinder, order: int) -> None:
-        self.model, self.space, self.order = model, space, order
+    model: Network
+    space: Cylinder
+
+    name, growth = "nodes", 1.5
 
     @cached_property
-    def energy(self) -> Energy:
-        return Energy(_risk(self.model, self.space, self.order + max(self.order // 4, 1), True))
+    def risk_terms(self) -> TrainedOuter:
+        return _risk(self.model, self.space, self.count)
 
-    def __call__(self, measure: Measure, risk: float) -> str | None:
-        if abs(self.energy.risk(measure) - risk) <= _INEXACT * self.energy.risk_terms.constant:
-            return None
+    @cached_property
+    def _check(self) -> Energy:
+        return Energy(_risk(self.model, self.space, self.count + max(self.count // 4, 1), True))
+
+    @property
+    def most(self) -> int:
+        return _HIGHEST[self.space.size - 2]
+
+    @property
+    def advice(self) -> str:
         return (
-            f"the Gauss rule misses the risk by over {_INEXACT:.0e} of its scale, as the link is "
-            f"rough or the neurons are steep. Raise nodes, which is {self.order}."
+            f"the Gauss rule with nodes={self.count} misses the risk, as the link is rough or the "
+            f"neurons are steep. {'Raise nodes, or use' if self.given else 'Use'} real neurons: "
+            "wgf.problems.network(data, activation), with SGD."
         )
+
+    def misses(self, measure: Measure, risk: float | None) -> bool:
+        risk = Energy(self.risk_terms).risk(measure) if risk is None else risk
+        # The check is only a quarter finer, and may have kept most of the error.
+        return 3 * abs(self._check.risk(measure) - risk) > tolerance(risk, self.risk_terms.constant)
 
 
 def _start(law: Start, scale: float, space: Cylinder, usual: int) -> Start:

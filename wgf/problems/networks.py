@@ -26,8 +26,11 @@ from wgf.problems.model import Model
 from wgf.problems.neuron_laws import draw_neurons, separate_laws
 from wgf.problems.observables import Observable, mean_of
 from wgf.problems.problem import as_flow, from_flow
+from wgf.problems.rule import Rule
+from wgf.problems.rules import Draws, ring_rule, series_rule
+from wgf.problems.testing import as_test, risk_on
 from wgf.problems.volume import AngleVolume
-from wgf.special.activations import as_trainable
+from wgf.special.activations import UNIT_TERMS, as_trainable
 from wgf.terms.decay import Decay
 from wgf.terms.networks.zonal import ring_potential
 
@@ -57,8 +60,8 @@ def network(
     ----------
     data
         From `wgf.data`. On `Samples` the risk is the mean over the rows. On `SingleIndex` and
-        `Teacher`, with the square loss and no bias, it is exact. Otherwise it is a mean over fixed
-        draws.
+        `Teacher`, with the square loss, it is exact. Otherwise the flow descends the mean over
+        fixed draws, and the risk that is reported is the mean over others.
     activation
         A name, a `Hermite` or a continuous NumPy function.
     loss
@@ -121,8 +124,8 @@ def network(
     internal, metric = InternalEnergy.of(temperature), Metric.of(birth_death)
     flow = _started(network_flow(model, examples, internal, metric), model, initial)
     if test is not None:
-        test = risks.as_test(test)
-        observables = {**flow.observables, "test_risk": risks.risk_on(model, test)}
+        test = as_test(test)
+        observables = {**flow.observables, "test_risk": risk_on(model, test)}
         flow = replace(
             flow, observables=observables, recipe={**flow.recipe, "test": test.settings()}
         )
@@ -162,7 +165,12 @@ def network_flow(
 ) -> Flow:
     """A network's flow from the default start. Without `examples`, its risk is exact."""
     data, coding, decay = model.data, model.coding, None
-    risk = risks.exact_risk(model) if examples is None else risks.mean_risk(model, examples)
+    rule: Rule | None = None
+    if examples is None or examples.drawn:
+        rule = series_rule(model) if examples is None else Draws.of(model, examples)
+        risk = rule.risk_terms
+    else:
+        risk = risks.mean_risk(model, examples)
     if model.ridge:
         decay = Decay(model.ridge, model.inner if model.sphere else None)
     observables: dict[str, Observable] = {}
@@ -170,12 +178,11 @@ def network_flow(
         observables["overlap"] = mean_of(partial(_overlap, model.inner))
     if not model.sphere:
         observables["radius"] = mean_of(partial(_radius, model.inner))
-    drawn = examples is not None and examples.drawn
     recipe = {"name": "network", "data": data.settings(), "ridge": model.ridge}
     optional = {
         "loss": coding.loss != "square" and coding.loss,
         "bias": model.bias,
-        "draws": examples is not None and drawn and len(examples.X),
+        **(rule.settings if rule else {}),
     }
     obstacle = _obstacle(model)
     return Flow(
@@ -190,10 +197,24 @@ def network_flow(
         observables=observables,
         network=model,
         predictor=model.predictor,
-        redrawn=partial(risks.redrawn_risk, model) if drawn else None,
-        caveat=risks.Overfit(model) if drawn else None,
+        rule=rule,
+        redrawn=(lambda k, share: rule.refined(share, k + 1).risk_terms)
+        if rule and rule.random
+        else None,
         landmarks=partial(_teachers, model) if isinstance(data, SingleIndex | Teacher) else None,
     )
+
+
+def as_stored(flow: Flow, settings: dict[str, Any]) -> Flow:
+    """The flow with the draws, nodes or terms that the library chose for the run in a file."""
+    if (rule := flow.rule) is None:
+        return flow
+    if "draws" in settings and flow.network is not None and not rule.random:
+        rule = Draws.of(flow.network)  # Files from before the risk with a bias was exact.
+    if (rule := rule.stored(settings)).settings == flow.rule.settings:
+        return flow
+    recipe = {name: value for name, value in flow.recipe.items() if name not in flow.rule.settings}
+    return replace(flow, recipe=recipe).with_rule(rule)
 
 
 def _started(flow: Flow, model: Network, initial: Any) -> Flow:
@@ -227,7 +248,9 @@ def _obstacle(model: Network) -> str:
     if not isinstance(model.data, SingleIndex):
         return "its data is not a SingleIndex, so it has no symmetry."
     if not risks.is_exact(model.data, model.coding.loss, model.bias):
-        return "with a bias or another loss than the square, its risk is a mean over draws."
+        return "its risk is a mean over draws, which have no symmetry."
+    if model.bias:
+        return "a bias adds a coordinate."
     if model.trained:
         return (
             "this network trains its outer weights, which adds a coordinate. There is "
@@ -240,8 +263,11 @@ def _obstacle(model: Network) -> str:
 
 def _on_the_angle(full: Flow) -> Flow:
     assert full.network is not None and isinstance(full.network.data, SingleIndex)
-    data, ridge = full.network.data, full.network.ridge
-    risk = ring_potential(data.dim, data.link, full.network.activation, data.noise)
+    data, ridge, activation = full.network.data, full.network.ridge, full.network.activation
+    build = partial(ring_potential, data.dim, data.link, activation, data.noise)
+    if (rule := ring_rule(build, data.link, activation)) is not None:
+        rule = rule.stored(dict(full.recipe))
+    risk = rule.risk_terms if rule else build(UNIT_TERMS)
     internal = replace(full.energy.internal, volume=AngleVolume(data.dim))
     return Flow(
         symmetry.ANGLES,
@@ -251,6 +277,7 @@ def _on_the_angle(full: Flow) -> Flow:
         Reduction("angle", full_size=data.dim),
         recipe=full.recipe,
         observables={"overlap": mean_of(np.cos)},
+        rule=rule,
     )
 
 

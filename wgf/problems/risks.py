@@ -1,43 +1,57 @@
 """A network's risk on any data: exact where Gaussian inputs allow it, and otherwise a mean."""
 
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
-
 import numpy as np
 
-from wgf.data import Samples, SingleIndex, Teacher
+from wgf.data import SingleIndex, Teacher
 from wgf.data.mixture import TwoGaussians
-from wgf.data.source import Examples, Source, in_order
-from wgf.geometry.measures import Measure
+from wgf.data.source import Examples, Source
 from wgf.geometry.products import Cylinder
 from wgf.problems.architecture import Network
-from wgf.problems.energy import Energy
-from wgf.problems.observables import Observable
-from wgf.special.activations import Activation
-from wgf.special.radial import RadialSeries
+from wgf.special.activations import UNIT_TERMS
+from wgf.special.biased import expansion
+from wgf.special.radial import USUAL_TERMS
 from wgf.terms.functional import Functional, Sum
-from wgf.terms.networks import gaussian, teachers
+from wgf.terms.networks import gaussian, splines, targets
 from wgf.terms.networks.empirical import Empirical
 from wgf.terms.networks.outer import OuterOnSample, SeveralOutputs, TrainedOuter
 
-#: The fixed draws are set 0, those of error bars' replicas follow, and these check for overfit.
-_HELD_OUT, _HELD_OUT_SHARE = (1000, 1001), 1 / 16
+#: The fixed draws are set 0, and replicas' follow. The sets that are held out count from here.
+HELD_OUT = 10**6
 
 
 def is_exact(data: Source, loss: str, bias: bool) -> bool:
-    """Whether the population risk has a closed form or a series."""
-    return isinstance(data, SingleIndex | Teacher | TwoGaussians) and loss == "square" and not bias
+    """Whether the population risk has a closed form or a series.
+
+    Inputs on a sphere have neither, and without a bias `exact_risk` refuses them.
+    """
+    gaussian = getattr(data, "inputs", "gaussian") == "gaussian"
+    known = isinstance(data, SingleIndex | Teacher | TwoGaussians)
+    return known and loss == "square" and (gaussian or not bias)
 
 
-def fixed_examples(data: Source, loss: str, number: int = 0, share: float = 1.0) -> Examples:
+def fixed_examples(data: Source, loss: str, count: int | None = None, number: int = 0) -> Examples:
     """The rows that a risk is the mean over. Label noise adds a constant to a square loss."""
-    return data.fixed(number, share, noiseless=loss == "square")
+    return data.fixed(count or data.draws or data.usual_draws, number, noiseless=loss == "square")
 
 
-def exact_risk(model: Network) -> Functional:
-    """The population risk."""
-    return _with_outer(model, _population(model.data, model.activation, model.sphere))
+def usual_terms(model: Network) -> int:
+    """Where the series of the population risk is cut at first."""
+    return UNIT_TERMS if _share_a_series(model) else USUAL_TERMS
+
+
+def exact_risk(model: Network, terms: int) -> Functional:
+    """The population risk, with any series cut at this many terms."""
+    data = model.data
+    if isinstance(data, TwoGaussians):
+        return _with_outer(model, _two_scales(model, data.delta, terms))
+    assert isinstance(data, SingleIndex | Teacher)
+    if data.inputs != "gaussian":
+        raise ValueError(
+            f"The population risk needs Gaussian inputs, but these are {data.inputs!r}. "
+            'Use inputs="gaussian", or train on wgf.data.Samples(*data.sample(n)).'
+        )
+    total = _with_a_teacher(model, data, terms)
+    return _with_outer(model, gaussian.OnLine(total) if data.dim + model.bias == 1 else total)
 
 
 def mean_risk(model: Network, examples: Examples, name: str = "y") -> Functional:
@@ -45,11 +59,6 @@ def mean_risk(model: Network, examples: Examples, name: str = "y") -> Functional
     X, targets = model.coded(examples.X, examples.labels, name)
     floor = targets.shape[1] * examples.noise**2 / 2
     return _with_outer(model, Empirical(X, targets, model.activation, model.coding.loss, floor))
-
-
-def redrawn_risk(model: Network, replica: int, share: float) -> Functional:
-    """The mean over other draws, and `share` times as many."""
-    return mean_risk(model, fixed_examples(model.data, model.coding.loss, replica + 1, share))
 
 
 def _with_outer(model: Network, risk: Functional) -> Functional:
@@ -61,91 +70,44 @@ def _with_outer(model: Network, risk: Functional) -> Functional:
     return (OuterOnSample if model.outer == 1 else SeveralOutputs)(risk, model.space)
 
 
-def as_test(test: Any) -> Source:
-    """Check a user's `test` argument."""
-    if isinstance(test, tuple | list) and len(test) == 2:
-        return Samples(*test)
-    if not isinstance(test, Source):
-        raise TypeError(
-            "test must be data, such as wgf.data.Samples(X, y), or the pair (X, y), but it is a "
-            f"{type(test).__name__}."
-        )
-    return test
+def _share_a_series(model: Network) -> bool:
+    """Whether every neuron has the same Hermite series, up to a factor."""
+    same = model.sphere or model.activation.known == "relu"
+    return same and not model.bias and not isinstance(model.data, TwoGaussians)
 
 
-def risk_on(model: Network, test: Source) -> Observable:
-    """The risk on other data, whose columns are matched to the training data's by name."""
-    data, loss = model.data, model.coding.loss
-    try:
-        inputs = in_order(test.columns, data.columns, "The test set")
-        outputs = in_order(test.label_columns, data.label_columns, "The test set's y")
-    except ValueError as error:
-        raise ValueError(f"test does not fit the training data. {error}") from None
-    if test.dim != data.dim:
-        raise ValueError(
-            f"The test set has {test.dim} columns, but the training data has {data.dim}. Give "
-            "both the same features."
-        )
-    if is_exact(test, loss, model.bias) and model.coding.outputs == 1:
-        return Energy(exact_risk(replace(model, data=test))).risk
-    examples = fixed_examples(test, loss)
-    labels = examples.labels[:, outputs] if examples.labels.ndim == 2 else examples.labels
-    examples = examples._replace(X=examples.X[:, inputs], labels=labels)
-    return Energy(mean_risk(model, examples, "The test set")).risk
-
-
-class Overfit:
-    """Warns if neurons have learnt the fixed draws, which should stand for the data's law."""
-
-    def __init__(self, model: Network) -> None:
-        self.model = model
-
-    @cached_property
-    def held_out(self) -> list[Energy]:
-        return [Energy(redrawn_risk(self.model, k, _HELD_OUT_SHARE)) for k in _HELD_OUT]
-
-    def __call__(self, measure: Measure, risk: float) -> str | None:
-        # Both sets must show it, since a heavy tail may raise the risk on one by chance.
-        allowed = lambda energy: 1.5 * risk + 0.02 * (energy.risk_terms.constant or 1.0)
-        if any(energy.risk(measure) <= allowed(energy) for energy in self.held_out):
-            return None
-        return (
-            "the neurons fit the fixed draws far better than fresh ones, so this is no longer the "
-            "flow of the population risk. Raise the data's draws, or use SGD."
-        )
-
-
-def _population(data: Any, activation: Activation, sphere: bool) -> Functional:
-    if isinstance(data, TwoGaussians):
-        return _two_scales(data.delta, activation)
-    if data.inputs != "gaussian":
-        raise ValueError(
-            f"The population risk needs Gaussian inputs, but these are {data.inputs!r}. "
-            'Use inputs="gaussian", or train on wgf.data.Samples(*data.sample(n)).'
-        )
+def _with_a_teacher(model: Network, data: SingleIndex | Teacher, terms: int) -> Functional:
+    activation, sphere, bias = model.activation, model.sphere, model.bias
     if isinstance(data, SingleIndex):
         link, weights, outer = data.link, data.direction[None], np.ones(1)
-        square = link.mean_square
     else:
         link, weights, outer = data.activation, data.weights, data.outer
-        square = 2 * gaussian.interaction(link, sphere=False).field(weights, outer).energy
-    pairs = gaussian.interaction(activation, sphere)
-    norms, directions = gaussian.polar(weights)
-    terms: list[Functional] = [pairs]
-    if link.known == activation.known == "relu":
-        pairs.teachers = directions, -outer * norms
-    elif link.known == activation.known == "erf" and not sphere:
-        pairs.teachers = weights, -outer
-    else:
-        unit = np.abs(norms - 1).max() < 1e-15
-        series = link.coefficients[:, None] if unit else RadialSeries(link)(norms)[0]
-        alike = norms if link.settings == activation.settings else None
-        terms.append(teachers.SeriesTeacher(activation, sphere, directions, series * outer, alike))
-    total = Sum(terms, (square + data.noise**2) / 2)
-    return gaussian.OnLine(total) if data.dim == 1 else total
+    if bias and data.dim == 1 and len(activation.hinges):
+        breaks = [link.table(splines.REACH * abs(w)).edges / w for w in weights[:, 0] if w]
+        return splines.Splines(activation, data.target, np.concatenate([[], *breaks]), data.noise)
+    alike = link.known == activation.known and not bias
+    if alike and (closed := gaussian.closed_form(activation, sphere)) is not None:
+        norms, directions = gaussian.polar(weights)
+        closed.teachers = (
+            (directions, -outer * norms) if link.known == "relu" else (weights, -outer)
+        )
+        own = gaussian.closed_form(link, sphere=False)
+        assert own is not None
+        return Sum([closed], own.value(weights, outer) + data.noise**2 / 2)
+    unit, series = _share_a_series(model), expansion(activation, terms, bias)
+    target = targets.Target(link, weights, outer, terms, unit)
+    parts: list[Functional] = [
+        gaussian.FreeSeries(series, bias=True)
+        if bias
+        else gaussian.interaction(activation, sphere, terms),
+        targets.UnitTeacher(activation, target)
+        if unit
+        else targets.FreeTeacher(series, target, bias),
+    ]
+    return Sum(parts, (target.square + data.noise**2) / 2)
 
 
-def _two_scales(delta: float, activation: Activation) -> Functional:
-    radial = RadialSeries(activation)
-    pairs = [gaussian.FreeSeries(radial, 1 + y * delta, 0.5) for y in (1, -1)]
-    return Sum([*pairs, teachers.ScaleContrast(radial, delta)], 0.5)
+def _two_scales(model: Network, delta: float, terms: int) -> Functional:
+    series, bias = expansion(model.activation, terms, model.bias), model.bias
+    pairs = [gaussian.FreeSeries(series, 1 + y * delta, 0.5, bias) for y in (1, -1)]
+    return Sum([*pairs, targets.ScaleContrast(series, delta, bias)], 0.5)

@@ -22,8 +22,9 @@ from wgf.problems.metric import Metric
 from wgf.problems.neuron_laws import as_law
 from wgf.problems.observables import mean_of
 from wgf.problems.problem import Problem, from_flow
+from wgf.problems.rules import ring_rule
 from wgf.problems.volume import AngleVolume
-from wgf.special.activations import as_activation, as_trainable
+from wgf.special.activations import UNIT_TERMS, as_activation, as_trainable
 from wgf.terms.decay import Decay
 from wgf.terms.networks.outer import TrainedOuter
 from wgf.terms.networks.zonal import ring_potential
@@ -77,15 +78,18 @@ def symmetric_network(
         Atoms([np.pi / 2]) if dim == np.inf else angle_law(dim),
     )
     recipe = {"name": "symmetric_network", "dim": str(dim), "noise": noise, "ridge": ridge}
-    risk = TrainedOuter(ring_potential(dim, link, activation, noise), space)
+    risk = lambda terms: TrainedOuter(ring_potential(dim, link, activation, noise, terms), space)
+    rule = ring_rule(risk, link, activation)
+    decay = Decay(ridge, slice(1, 2)) if ridge else None
     flow = Flow(
         space,
-        Energy(risk, internal, Decay(ridge, slice(1, 2)) if ridge else None),
+        Energy(rule.risk_terms if rule else risk(UNIT_TERMS), internal, decay),
         Metric(),
         product_law(*laws, nodes=partial(_product_rule, laws)),
         Reduction("outer and angle", full_size=dim + 1, obstacle=_OBSTACLE),
         recipe=recipe | {"link": link.settings, "activation": activation.settings},
         observables={"overlap": mean_of(_overlap)},
+        rule=rule,
     )
     return from_flow(flow, Problem)
 

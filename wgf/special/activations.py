@@ -16,7 +16,8 @@ from wgf.special.piecewise import Piecewise, tabulate
 
 Function = Callable[[Array], Array]
 _PROBE = np.array([-3.7, -1.9, -0.83, -0.21, 0.13, 0.61, 0.97, 1.7, 4.3])
-_MOST_TERMS = 4096
+#: The terms of a series for unit neurons, unless they are seen to need more.
+UNIT_TERMS = 4096
 
 
 class Activation:
@@ -35,6 +36,8 @@ class Activation:
         self.name, self.known = name, known
         self._function, self._derivative = function, derivative
         self._tables: dict[int, Piecewise] = {}
+        #: The tables of its `RadialSeries`, which every problem with this activation shares.
+        self.panels: dict[int, Array] = {}
 
     def __repr__(self) -> str:
         return self.name
@@ -72,6 +75,12 @@ class Activation:
         """Where the value or the derivative jumps, within [-32, 32]."""
         return self.table().kinks
 
+    @cached_property
+    def hinges(self) -> Array:
+        """`Piecewise.hinges`, which is empty unless it is piecewise linear far out as well."""
+        near = self.table().hinges
+        return self.table(2.0**17).hinges if len(near) else near
+
     def rule(self, scale: float = 1.0, degree: int = 0) -> tuple[Array, Array]:
         """Nodes z and weights for E[g(scale G) h_k(G)], with g made of this function."""
         return gaussian_rule(self.table(14 * scale).edges / scale, degree)
@@ -84,21 +93,37 @@ class Activation:
 
     @cached_property
     def coefficients(self) -> Array:
-        """E[f(G) h_k(G)], up to the last that is above round-off, and 4,096 at most.
+        """The usual `series` of a unit neuron."""
+        return self._series(UNIT_TERMS, 1.0, 2)
 
-        If a kink needs more, the last two take the weight of the rest, so the squares still sum
-        to `mean_square`.
+    def series(self, terms: int, scale: float = 1.0, shared: int = 2) -> Array:
+        """E[f(scale G) h_k(G)], up to the last that is above round-off, and `terms` at most.
+
+        If more are needed, the last `shared`, 1 or 2, take the weight of the rest, each that of
+        its own parity. So the squares still sum to the mean square.
         """
-        for count in (512, _MOST_TERMS):
-            z, weights = self.rule(degree=count)
-            series = hermite_sums(z, weights * self(z), count)
-            series[np.abs(series) < 1e-13 * np.sqrt(self.mean_square)] = 0.0
-            if not series[-16:].any():
+        if scale == 1 and (len(usual := self.coefficients) < min(terms, UNIT_TERMS - 16)):
+            return usual
+        same = (terms, scale, shared) == (UNIT_TERMS, 1, 2)
+        return self.coefficients if same else self._series(terms, scale, shared)
+
+    def _series(self, terms: int, scale: float, shared: int) -> Array:
+        for count in sorted({min(512, terms), terms}):
+            edges = self.table(14 * scale).edges / scale
+            z, weights = gaussian_rule(np.union1d(edges, -edges), count)
+            values = self(scale * z)
+            square, series = weights @ values**2, hermite_sums(z, weights * values, count)
+            series[np.abs(series) < 1e-13 * np.sqrt(square)] = 0.0
+            # A fast oscillation has no weight at low degrees either.
+            if not series[-16:].any() and square - series @ series <= 1e-10 * square:
                 break
         else:
-            parities = np.sum(series[-512:].reshape(-1, 2) ** 2, axis=0)
-            rest = max(0.0, self.mean_square - series[:-2] @ series[:-2])
-            series[-2:] = np.sqrt(rest * parities / parities.sum())
+            head, parts = series[:-shared], np.array([square])
+            if shared == 2:
+                mirrored = weights @ (values * self(-scale * z))
+                parts = np.array([square + mirrored, square - mirrored]) / 2
+            rest = parts - np.sum(head.reshape(-1, shared) ** 2, axis=0)
+            series[-shared:] = np.sqrt(rest * (rest > 1e-10 * square))
         return series[: max(2, len(np.trim_zeros(series, "b")))]
 
     @property

@@ -45,12 +45,12 @@ def on_corners(link: Callable[[Array], Array], rank: int) -> Cubature:
     return Cubature(nodes, np.full(len(nodes), root), root * link(nodes), 0.0)
 
 
-def on_gaussian(link: Callable[[Array], Array], rank: int, order: int, finer: bool) -> Cubature:
+def on_gaussian(link: Callable[[Array], Array], rank: int, order: int, fine: float) -> Cubature:
     """The product of Gauss rules of this order, without its nodes of negligible weight.
 
     f is smooth, but a link may have kinks or jumps, which such a rule cannot integrate. So up to
     rank 3 the link is first projected on the polynomials that the rule is exact for, with a fine
-    rule on panels. `finer` takes more panels, for a check.
+    rule on panels. That has `fine` times the usual number of them.
     """
     from scipy.special import roots_hermitenorm
 
@@ -60,19 +60,19 @@ def on_gaussian(link: Callable[[Array], Array], rank: int, order: int, finer: bo
     kept = all_roots > 1e-6
     if rank not in _HALF_PANELS:
         return Cubature(nodes[kept], all_roots[kept], all_roots[kept] * link(nodes[kept]), 0.0)
-    panels = 2 * _HALF_PANELS[rank] * (4 + finer) // 4
-    x, fine = panel_rule(np.linspace(-_REACH, _REACH, panels + 1))
-    fine *= np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
+    panels = 2 * round(_HALF_PANELS[rank] * fine)
+    x, shares = panel_rule(np.linspace(-_REACH, _REACH, panels + 1))
+    shares *= np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
     values = link(_grid(x, rank))
-    square = _product(fine, rank) @ values**2
-    projection = _hermite_rows(axis, roots, order).T @ _hermite_rows(x, fine, order)
+    square = _product(shares, rank) @ values**2
+    projection = hermite_rows(axis, roots, order).T @ hermite_rows(x, shares, order)
     for _ in range(rank):  # Each turn takes the first axis, and puts it last.
         values = (projection @ values.reshape(len(x), -1)).T
     targets = values.ravel()[kept]
     return Cubature(nodes[kept], all_roots[kept], targets, max(square - targets @ targets, 0.0))
 
 
-def _hermite_rows(z: Array, factor: Array, count: int) -> Array:
+def hermite_rows(z: Array, factor: Array, count: int) -> Array:
     """factor * h_k(z), in a row for each k below `count`."""
     rows = [np.zeros(len(z)), factor]
     for k in range(count - 1):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.errors import SolverError
 from wgf._base.functions import signature
 from wgf._base.products import LANES
 from wgf.geometry.measures import trusted_atoms
@@ -114,9 +115,10 @@ class Descent(Stepper):
 
     def _diverged(self, sizes: Array, done: int) -> Exception:
         self.time = self.sizes.after(self.steps, self.clock, sizes[:done])
+        step = self.sizes.at(self.time)  # `sizes` may be only the part of it up to a frame.
         return self.failure(
-            f"SGD diverges with the step {sizes.max():g}",
-            "Use a smaller step or a larger batch, or standardise the data.",
+            f"SGD diverges with the step {step:g}",
+            "Use a smaller step. Large inputs need a very small one, so standardise those.",
         )
 
     def advance(self, target: float) -> None:
@@ -144,7 +146,13 @@ class Descent(Stepper):
         if rest:  # Part of the next step.
             a, w, _ = self._run(a, w, self.steps + len(sizes), np.array([rest]))
         atoms, energy = trusted_atoms(self._join(a, w), self.weights, self.space), self.flow.energy
-        risk = energy.risk(atoms)
+        try:  # No fixed draw is trained on, so those that are reported serve for the energy too.
+            held_out = self.flow.rule.held_out(atoms) if self.flow.rule else None
+            risk = energy.risk(atoms) if held_out is None else held_out
+        except SolverError:
+            if not time:
+                raise
+            raise self._diverged(sizes, len(sizes)) from None
         value = np.nan if self.flow.diffusive else risk + energy.penalty(atoms)
         work = np.nan if self.flow.driven else 0.0
         return Frame(atoms, risk, value, work=work, steps=self.steps + len(sizes))

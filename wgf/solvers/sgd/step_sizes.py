@@ -15,6 +15,10 @@ class ConstantSteps:
     def __init__(self, step: float) -> None:
         self.step = step
 
+    def at(self, time: float) -> float:
+        """The size of a whole step that begins at this time."""
+        return self.step
+
     def ahead(self, first: int, time: float, target: float, most: int) -> tuple[Array, float]:
         """The sizes of up to `most` whole steps before `target`, from number `first` at `time`.
 
@@ -35,10 +39,13 @@ class ScheduledSteps:
     def __init__(self, step: Callable[[float], float], start_time: float) -> None:
         self.step, self.start_time = Schedule(step, "step", positive=True), start_time
 
+    def at(self, time: float) -> float:
+        return self.step(self.start_time + time)
+
     def ahead(self, first: int, time: float, target: float, most: int) -> tuple[Array, float]:
         sizes: list[float] = []
         while len(sizes) < most and time < target:
-            size = self.step(self.start_time + time)
+            size = self.at(time)
             if time + size * (1 - 1e-9) > target:
                 return np.array(sizes), (target - time) * (target - time > 1e-9 * size)
             sizes.append(size)

@@ -2,10 +2,12 @@
 
 With c_k(r) the Hermite coefficients of sigma(r .) and t the cosine between w and w', Mehler's
 formula gives U = sum of c_k(|w|) c_k(|w'|) t^k. The sum has a closed form for ReLU (the arc-cosine
-kernel of Cho and Saul, 2009) and for erf (Williams, 1997).
+kernel of Cho and Saul, 2009) and for erf (Williams, 1997). With a bias, the coefficients are those
+of sigma(r . + b).
 """
 
 from abc import abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +18,12 @@ from wgf.kernels import tiles
 from wgf.kernels.base import Field
 from wgf.kernels.tiles import Kernel, Side
 from wgf.special.activations import Activation
-from wgf.special.radial import MOST_TERMS, RadialSeries, terms_for
+from wgf.special.biased import expansion
+from wgf.special.radial import Expansion, terms_for
 from wgf.terms.functional import Functional
+from wgf.terms.networks.tails import Tails
 
 _TINY = 1e-100
-#: The check of a cut series takes all pairs of this many neurons, those with the largest tails.
-_MOST_PAIRS = 2000
 
 
 def polar(w: Array) -> tuple[Array, Array]:
@@ -30,10 +32,39 @@ def polar(w: Array) -> tuple[Array, Array]:
     return r, w / r[:, None]
 
 
+class Neurons(NamedTuple):
+    """Norms, directions, and biases if there are any."""
+
+    r: Array
+    u: Array
+    b: Array | None
+
+    @classmethod
+    def of(cls, points: Array, bias: bool) -> "Neurons":
+        return cls(*polar(points[:, :-1]), points[:, -1]) if bias else cls(*polar(points), None)
+
+    def gradient(self, angular: Array, along: Array) -> Array:
+        """From the gradient in the direction, and a row of derivatives in r and in any b."""
+        across = (angular - self.u * row_dots(self.u, angular)[:, None]) / self.r[:, None]
+        gradient = across + self.u * along[0][:, None]
+        return gradient if self.b is None else np.column_stack([gradient, along[1]])
+
+
+def _largest_own_cosine(units: Array) -> float:
+    return _largest_cosine(units, units, own=True)
+
+
 class NeuronPairs(Functional):
-    """A subclass says how neurons enter the tiles, and how the sums become a field."""
+    """A kernel of two neurons, summed over all pairs in tiles."""
 
     pairwise = convex = quadratic = True
+    #: The two passes over all pairs. The term's copy on a device has its own.
+    gather, largest_cosine = staticmethod(Kernel.gather), staticmethod(_largest_own_cosine)
+
+
+class OneKernel(NeuronPairs):
+    """A subclass says how neurons enter the tiles, and how the sums become a field."""
+
     kernel: Kernel
     #: Teachers of the students' own kind, and minus their outer weights. They make V.
     teachers: tuple[Array, Array] | None = None
@@ -71,7 +102,7 @@ class NeuronPairs(Functional):
 
     def _field(self, sources: Array, weights: Array, points: Array | None, slopes: bool) -> Field:
         kernel, a, b = self._prepare(points, sources, weights)
-        (kernel := kernel._replace(slopes=slopes)).gather(a, b)
+        self.gather(kernel := kernel._replace(slopes=slopes), a, b)
         paired = a.values.copy()
         self._teach(kernel, a)
         psi, gradient = self._finish(sources if points is None else points, a, points is None)
@@ -84,27 +115,30 @@ class NeuronPairs(Functional):
             kernel.gather(students, self._side(*self.teachers))
 
 
-class OnSphere(NeuronPairs):
-    """Unit neurons, and the kernel between them."""
+class OnSphere(OneKernel):
+    """Unit neurons, and the kernel between them. `cut` is their series, if that goes on."""
 
-    def __init__(self, kernel: Kernel, at_one: float) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, at_one: float, cut: Array | None = None) -> None:
+        self.kernel, self.cut = kernel, cut
         at_zero = 0.0 if kernel.odd else kernel.table[0, 0]
         self._missing = at_one - at_zero if kernel.kind == tiles.POWERS else 0.0
 
     def _finish(self, w: Array, sums: Side, own: bool) -> tuple[Array, Array]:
         return sums.values + own * self._missing * sums.weights, sums.gradients
 
+    def truncation(self, sources: Array, weights: Array) -> float:
+        return 0.0 if self.cut is None else Tails.of_units(self.cut, sources, weights).in_pairs()
+
     def gradient(self, sources: Array, weights: Array) -> Array:
         if self.kernel.kind != tiles.RELU:
             return super().gradient(sources, weights)
         kernel, side = Kernel(tiles.RELU_SLOPE), self._side(sources, weights)
-        kernel.gather(side, side)
+        self.gather(kernel, side, side)
         self._teach(kernel, side)
         return side.gradients
 
 
-class FreeRelu(NeuronPairs):
+class FreeRelu(OneKernel):
     """|w| |w'| (sin a + (pi - a) cos a) / (2 pi), at the angle a."""
 
     kernel = Kernel(tiles.RELU)
@@ -123,7 +157,7 @@ class FreeRelu(NeuronPairs):
         return np.outer(*norms) * super().U(points, others)
 
 
-class FreeErf(NeuronPairs):
+class FreeErf(OneKernel):
     """(2 / pi) arcsin <u, u'>, with u = w / sqrt(1/2 + |w|^2)."""
 
     kernel = Kernel(tiles.ARCSINE)
@@ -137,59 +171,96 @@ class FreeErf(NeuronPairs):
 
 
 class FreeSeries(NeuronPairs):
-    """`share` times the sum of c_k(s|w|) c_k(s|w'|) t^k, for inputs of deviation s = `scale`."""
+    """`share` times the sum of c_k(s|w|) c_k(s|w'|) t^k, for inputs of deviation s = `scale`.
 
-    def __init__(self, radial: RadialSeries, scale: float = 1.0, share: float = 1.0) -> None:
-        self.radial, self.scale, self.share = radial, scale, share
+    With `bias`, that is the last coordinate of a neuron.
+    """
+
+    def __init__(
+        self, expansion: Expansion, scale: float = 1.0, share: float = 1.0, bias: bool = False
+    ) -> None:
+        self.expansion, self.scale, self.share, self.bias = expansion, scale, share, bias
 
     def _prepare(
         self, points: Array | None, sources: Array, weights: Array
-    ) -> tuple[Kernel, Side, Side]:
-        r, u = polar(sources if points is None else np.concatenate([points, sources]))
-        split = len(u) - len(sources)
+    ) -> tuple[Kernel, list[tuple[Side, Side]]]:
+        """The kernel; and for r and for any b, the side that receives sums and the sources'."""
+        both = sources if points is None else np.concatenate([points, sources])
+        (r, u, b), split = Neurons.of(both, self.bias), len(both) - len(sources)
         # The cosines are worth a pass of their own, since they say how many terms are needed.
-        cosine = _largest_cosine(u[:split] if split else u, u[split:], own=not split)
-        series, slopes, square, half_slope = self.radial(self.scale * r, terms_for(cosine))
-        sizes = (np.abs(series).max(1) + np.abs(slopes).max(1)) ** 2 * np.arange(1, len(series) + 1)
+        cosine = _largest_cosine(u[:split], u[split:], False) if split else self.largest_cosine(u)
+        c, slopes, square, halves = self.expansion(self.scale * r, terms_for(cosine), b)
+        sizes = (np.abs(c).max(1) + np.abs(slopes).max((0, 2))) ** 2 * np.arange(1, len(c) + 1)
         kernel = Kernel(tiles.SERIES, np.array([sizes, np.cumsum(sizes[::-1])[::-1]]))
-        part = lambda rows: (series[:, rows].copy(), slopes[:, rows].copy())
-        if split:
-            a = tiles.side(u[:split], np.zeros(split), part(slice(split)))
-            return kernel, a, tiles.side(u[split:], weights, part(slice(split, None)))
-        side = tiles.side(u, weights, (series, slopes))
-        # The tiles take the diagonal at t = 0, so the sums start from the rest of it.
-        side.values[:] = weights * (square - series[0] ** 2)
-        side.radial[:] = weights * (half_slope - series[0] * slopes[0])
-        side.gradients[:] = u * (-weights * series[1] ** 2)[:, None]
-        return kernel, side, side
 
-    def truncation(self, sources: Array, weights: Array) -> float:
-        """The last term stands for the whole tail, which is exact only for equal neurons."""
-        r, u = polar(sources)
-        if len(u) <= _MOST_PAIRS and _largest_cosine(u, u, True) ** MOST_TERMS < 1e-10:
-            return 0.0
-        tails = np.abs(weights) * self.radial.tails(self.scale * r)
-        if tails.sum() < 1e-3:
-            return 0.0
-        worst = np.argsort(tails)[-_MOST_PAIRS:]
-        r, u, tails = r[worst], u[worst], tails[worst]
-        unequal = np.minimum(np.abs(np.log(r / r[:, None])) * MOST_TERMS**0.5, 1)
-        return float(self.share * tails @ tail_error(u @ u.T, unequal) @ tails / 2)
+        def sides(slope: Array, half: Array) -> tuple[Side, Side]:
+            if split:
+                part = lambda rows: (c[:, rows].copy(), slope[:, rows].copy())
+                a = tiles.side(u[:split], np.zeros(split), part(slice(split)))
+                return a, tiles.side(u[split:], weights, part(slice(split, None)))
+            side = tiles.side(u, weights, (c, slope))
+            # The tiles take the diagonal at t = 0, so the sums start from the rest of it.
+            side.values[:] = weights * (square - c[0] ** 2)
+            side.radial[:] = weights * (half - c[0] * slope[0])
+            return side, side
 
-    def _finish(self, w: Array, sums: Side, own: bool) -> tuple[Array, Array]:
-        r, u = polar(w)
-        across = (sums.gradients - u * row_dots(u, sums.gradients)[:, None]) / r[:, None]
-        gradient = across + u * (self.scale * sums.radial)[:, None]
-        return self.share * sums.values, self.share * gradient
+        return kernel, list(map(sides, slopes, halves))
+
+    def _on_a_line(self, sources: Array, weights: Array, points: Array | None) -> Field:
+        """For one input the cosine is a product of two signs, so the sum over pairs separates."""
+
+        def signed(x: Array) -> tuple[Neurons, Array, Array, Array]:
+            r, u, b = neurons = Neurons.of(x, self.bias)
+            c, slopes = self.expansion(self.scale * r, None, b)[:2]
+            signs = np.tile([np.ones(len(r)), u[:, 0]], (len(c) // 2, 1))
+            return neurons, c * signs, slopes * signs, c[1]
+
+        neurons, c, slopes, linear = signed(sources)
+        moments = np.einsum("ki,i->k", c, weights)
+        if points is not None:
+            neurons, c, slopes, linear = signed(points)
+        shared = self.share * moments[: len(c)]
+        along = np.einsum("k,pki->pi", shared, slopes[:, : len(shared)])
+        along[0] *= self.scale
+        # The part across the direction matters only to a neuron w = 0, which has none.
+        gradient = neurons.gradient(shared[1] * linear[:, None], along)
+        psi = np.einsum("k,ki->i", shared, c[: len(shared)])
+        return Field(self.share * dot(moments, moments) / 2, psi, gradient)
+
+    def value(self, sources: Array, weights: Array) -> float:
+        if sources.shape[1] == 1 + self.bias:
+            return self._on_a_line(sources, weights, None).energy
+        kernel, ((side, _), *_) = self._prepare(None, sources, weights)
+        self.gather(kernel._replace(slopes=False), side, side)
+        return self.share * dot(weights, side.values) / 2
+
+    def field(
+        self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
+    ) -> Field:
+        if sources.shape[1] == 1 + self.bias:
+            return self._on_a_line(sources, weights, points)
+        kernel, passes = self._prepare(points, sources, weights)
+        for k, (a, b) in enumerate(passes):
+            self.gather(kernel._replace(slopes=not k), a, b)
+        sums, along = passes[0][0], np.array([a.radial for a, _ in passes])
+        along[0] *= self.scale
+        neurons = Neurons.of(sources if points is None else points, self.bias)
+        psi, gradient = self.share * sums.values, neurons.gradient(sums.gradients, along)
+        energy = dot(weights, psi) / 2 if points is None else np.nan
+        return Field(energy, psi, self.share * gradient)
+
+    def V(self, points: Array) -> Array:
+        return np.zeros(len(points))
 
     def U(self, points: Array, others: Array) -> Array:
-        return self.share * super().U(points, others)
+        kernel, passes = self._prepare(points, others, np.zeros(len(others)))
+        return self.share * kernel.matrix(*passes[0])
 
-
-def tail_error(cosines: Array, unequal: Array | float) -> Array:
-    """What two tails of size 1 may be off by. `unequal` rises from 0 to 1 as the norms part."""
-    power = np.minimum(np.abs(cosines), 1) ** MOST_TERMS
-    return power * np.minimum(unequal + 1 - power, 1)
+    def truncation(self, sources: Array, weights: Array) -> float:
+        r, u, b = Neurons.of(sources, self.bias)
+        if terms_for(self.largest_cosine(u)) < self.expansion.terms:
+            return 0.0
+        return self.share * Tails.of_free(self.expansion, self.scale * r, u, b, weights).in_pairs()
 
 
 def _largest_cosine(a: Array, b: Array, own: bool) -> float:
@@ -205,15 +276,22 @@ def _largest_cosine(a: Array, b: Array, own: bool) -> float:
         return float(max(run_tasks(block, spans(len(a), max(128, 2**17 // len(b))))))
 
 
-def interaction(activation: Activation, sphere: bool) -> NeuronPairs:
-    """The fastest exact form of U for this activation."""
-    if sphere and activation.known == "relu":
-        return OnSphere(Kernel(tiles.RELU), activation.mean_square)
-    if sphere:
-        return OnSphere(tiles.power_kernel(activation.coefficients**2), activation.mean_square)
-    if activation.known in ("relu", "erf"):
-        return FreeRelu() if activation.known == "relu" else FreeErf()
-    return FreeSeries(RadialSeries(activation))
+def closed_form(activation: Activation, sphere: bool) -> OneKernel | None:
+    """U with no series, if this activation has that."""
+    if activation.known == "relu":
+        return OnSphere(Kernel(tiles.RELU), activation.mean_square) if sphere else FreeRelu()
+    return FreeErf() if activation.known == "erf" and not sphere else None
+
+
+def interaction(activation: Activation, sphere: bool, terms: int) -> NeuronPairs:
+    """The fastest form of U for neurons with no bias, whose series has `terms` at most."""
+    if (closed := closed_form(activation, sphere)) is not None:
+        return closed
+    if not sphere:
+        return FreeSeries(expansion(activation, terms))
+    series = activation.series(terms)
+    cut = np.pad(series, (0, terms - len(series))) if len(series) > terms - 2 else None
+    return OnSphere(tiles.power_kernel(series**2), activation.mean_square, cut)
 
 
 class OnLine(Functional):
@@ -239,3 +317,6 @@ class OnLine(Functional):
 
     def truncation(self, sources: Array, weights: Array) -> float:
         return self.rows.truncation(sources[:, None], weights)
+
+
+tail_error = None

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.errors import warn
 from wgf._base.threads import spans
 from wgf.geometry.measures import cell_nodes
 from wgf.kernels.base import NO_VALUES, Factors, Field
@@ -34,6 +33,8 @@ class Zonal(Functional):
     """
 
     convex = quadratic = True
+    #: If V and U come from Hermite series that were cut: where, and the weight of their tails.
+    cut: tuple[int, float, float] | None = None
 
     def __init__(self, dim: float, v: Array, c: Array, tolerance: float = 1e-10) -> None:
         count = padded(max(len(v), len(c)))
@@ -96,6 +97,17 @@ class Zonal(Functional):
         energy = float((series - pairs / 2) @ moments)
         return Field(energy, psi, self.basis.series(points, series, derivative=True))
 
+    @cached_property
+    def _tails(self) -> "Zonal":
+        """No later power of a cosine is larger than the last even one."""
+        assert self.cut is not None
+        terms, in_v, in_c = self.cut
+        power = gegenbauer.from_powers(np.eye(1, terms - 1, terms - 2)[0], self.basis.dim)
+        return Zonal(self.basis.dim, in_v * power, in_c * power)
+
+    def truncation(self, sources: Array, weights: Array) -> float:
+        return 0.0 if self.cut is None else self._tails.value(sources, np.abs(weights))
+
     def relaxed(self) -> Functional:
         return Zonal(self.basis.dim, self.v, self.c, 1e-6)
 
@@ -142,24 +154,22 @@ class _ReluTeacher(OneBody):
 
 
 def ring_potential(
-    dim: float, link: Activation, activation: Activation, noise: float
+    dim: float, link: Activation, activation: Activation, noise: float, terms: int
 ) -> Functional:
-    """The single-index potentials, averaged over rotations about the teacher."""
+    """The single-index potentials, averaged over rotations about the teacher.
+
+    The Hermite series have `terms` at most.
+    """
     constant = (link.mean_square + noise**2) / 2
-    sigma, phi = activation.coefficients, link.coefficients
+    sigma, phi = activation.series(terms), link.series(terms)
+    mine, theirs = (float(np.linalg.norm(series[terms - 2 :])) for series in (sigma, phi))
     if activation.known == "relu":
         c = gegenbauer.relu_coefficients(dim, _RELU_TERMS)
         if link.known == "relu":
             return Sum([_ReluTeacher(), Zonal(dim, np.zeros(1), c)], constant)
     else:
         c = gegenbauer.from_powers(sigma**2, dim)
-        if len(sigma) > 4000 and (lost := sigma[-2:] @ sigma[-2:] / activation.mean_square) > 1e-5:
-            warn(
-                f"The series of {activation.name} leaves {lost:.1g} of its mean square unresolved, "
-                "so the risk of neurons within 0.02 of the teacher may be off by as much. "
-                "A smoother activation converges faster."
-            )
     shared = min(len(sigma), len(phi))
-    return Sum(
-        [Zonal(dim, gegenbauer.from_powers(-sigma[:shared] * phi[:shared], dim), c)], constant
-    )
+    zonal = Zonal(dim, gegenbauer.from_powers(-sigma[:shared] * phi[:shared], dim), c)
+    zonal.cut = (terms, mine * theirs, mine**2) if mine else None
+    return Sum([zonal], constant)
