@@ -24,7 +24,7 @@ def as_raw_labels(y: Any, count: int, name: str = "y") -> Array:
             f"{name} must have shape ({count},), or ({count}, K) for K outputs, to match the "
             f"{count} rows of X, but it has shape {labels.shape}."
         )
-    if labels.dtype.kind in "OSU":  # NumPy would turn a NaN among text into "nan".
+    if labels.dtype.kind in "OSTU":  # NumPy would turn a NaN among text into "nan".
         labels = _from_objects(np.array(y, dtype=object), name)
     if labels.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or durations. Turn them into numbers or strings.")

@@ -19,6 +19,7 @@ from wgf.special.harmonics import downward, extent
 
 # Weights come from a stream of their own. Data drawn with the same seed would else equal them.
 _WEIGHT_STREAM = 0x1A27
+_PARAMETERS = "activation", "dim", "width", "seed"
 
 
 class NTK(Kernel):
@@ -41,25 +42,52 @@ class NTK(Kernel):
     Attributes
     ----------
     weights
-        The neurons, shape (m, d), or None at infinite width.
+        The neurons, shape (m, d), or None at infinite width. Assign others, such as a trained
+        network's, to get their kernel. Assigning to a parameter is the same as `set_params`.
     """
 
+    activation: Activation
+    width: int | None
+    seed: int
+    weights: Array | None
+
     def __init__(self, activation: Any, dim: int, width: int | None = None, seed: int = 0) -> None:
-        self.activation = as_trainable(activation)
-        self.dim = checks.integer(dim, "dim")
-        self.width = None if width is None else checks.integer(width, "width")
-        self.seed = checks.integer(seed, "seed", least=0)
-        self.weights: Array | None = None
-        if self.width is not None:
+        activation, dim = as_trainable(activation), checks.integer(dim, "dim")
+        width = None if width is None else checks.integer(width, "width")
+        seed, weights = checks.integer(seed, "seed", least=0), None
+        if width is not None:
             checks.require_memory(
-                12.0 * self.width * self.dim,
-                f"A kernel of width {self.width:,}",
+                12.0 * width * dim,
+                f"A kernel of width {width:,}",
                 "Leave the width out to get the infinite one.",
             )
-            rng = np.random.default_rng([self.seed, _WEIGHT_STREAM])
-            half = rng.standard_normal(((self.width + 1) // 2, self.dim))
+            rng = np.random.default_rng([seed, _WEIGHT_STREAM])
+            half = rng.standard_normal(((width + 1) // 2, dim))
             half /= np.linalg.norm(half, axis=1, keepdims=True)
-            self.weights = np.concatenate([half, half[: self.width // 2]])
+            weights = np.concatenate([half, half[: width // 2]])
+        vars(self).update(activation=activation, dim=dim, width=width, seed=seed, weights=weights)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Keep the attributes, and the tables that are made from them, in step."""
+        if name in _PARAMETERS:
+            self.set_params(**{name: value})
+        elif name != "weights":
+            super().__setattr__(name, value)
+        elif value is None:
+            vars(self).update(weights=None, width=None)
+        else:
+            weights = checks.array(value, "weights").copy()
+            if weights.shape[1:] != (self.dim,) or not len(weights):
+                raise ValueError(
+                    f"weights must have shape (m, {self.dim}), with one neuron per row, but it "
+                    f"has shape {weights.shape}."
+                )
+            vars(self).update(weights=weights, width=len(weights))
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), weights=copy.copy(self.weights))
+        return twin
 
     def __repr__(self) -> str:
         rest = "" if self.width is None else f", width={self.width}, seed={self.seed}"
@@ -67,13 +95,16 @@ class NTK(Kernel):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, which a search of scikit-learn's can vary."""
-        return {name: getattr(self, name) for name in ("activation", "dim", "width", "seed")}
+        return {name: getattr(self, name) for name in _PARAMETERS}
 
     def set_params(self, **params: Any) -> Self:
-        """Become the kernel with these arguments changed."""
+        """Become the kernel with these arguments changed. An activation keeps the neurons."""
         if unknown := sorted(params.keys() - (known := self.get_params())):
             raise ValueError(f"NTK has no parameter {unknown[0]!r}. It has: {list(known)}.")
-        self.__dict__ = vars(NTK(**known | params))
+        changed = NTK(**known | params)
+        if all(getattr(changed, name) == known[name] for name in ("dim", "width", "seed")):
+            changed.weights = self.weights
+        self.__dict__ = vars(changed)
         return self
 
     def __sklearn_clone__(self) -> Self:
@@ -84,8 +115,10 @@ class NTK(Kernel):
 
     def _tiles(self, X: Array, Z: Array) -> Tiles:
         if self.weights is not None:
-            width = len(self.weights)
-            shares = np.where(np.arange((width + 1) // 2) < width // 2, 2, 1) / width
+            width, half = len(self.weights), (len(self.weights) + 1) // 2
+            shares = np.full(width, 1 / width)
+            if np.array_equal(self.weights[half:], self.weights[: width - half]):
+                shares = np.where(np.arange(half) < width - half, 2, 1) / width
             return FiniteTiles(self.activation, self.weights[: len(shares)], shares, X, Z)
         if self.dim == 1:  # The sphere is two points.
             return FiniteTiles(self.activation, np.array([[1.0], [-1.0]]), np.full(2, 0.5), X, Z)
