@@ -201,7 +201,7 @@ def test_each_way_of_not_answering_is_recorded(monkeypatch):
 
     monkeypatch.setattr(wgf, "solve", solve)
     monkeypatch.setattr(wgf, "compare", forever)
-    row = scoring.score(8, patience=0.2)
+    row = scoring.score(8, scoring.Plan(patience=0.2))
     assert [call["outcome"] for call in row["solve"].values()] == [
         "refused",
         "crashed",
@@ -210,7 +210,7 @@ def test_each_way_of_not_answering_is_recorded(monkeypatch):
     assert "Too fine" in tables.remarks(row) and "compare timed out" in tables.remarks(row)
     assert "The longest compare on a line took" in tables.summary([row])
     monkeypatch.setattr(scoring, "draw", lambda _: 1 / 0)
-    assert "ZeroDivisionError" in tables.remarks(scoring.score(8))
+    assert "ZeroDivisionError" in tables.remarks(scoring.score(8, scoring.Plan()))
 
 
 def test_a_study_resumes_from_its_file_after_a_cut_line(tmp_path, monkeypatch, capsys):

@@ -12,9 +12,10 @@ from queue import SimpleQueue
 import loky
 
 from benchmarks.verdicts.problems import KINDS, family_of
-from benchmarks.verdicts.scoring import PARTS, Row, score
+from benchmarks.verdicts.scoring import SOLVERS, Plan, Row, score
 from benchmarks.verdicts.tables import remarks, summary
 
+_PARTS = ("solve", "compare")
 _ONE_CORE = {"NUMBA_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -32,7 +33,7 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
         help=f"skip the seeds of other kinds than these: {', '.join(KINDS)}",
     )
     add("--jobs", type=int, default=loky.cpu_count(), help="processes (default: one a core)")
-    add("--only", choices=PARTS, help="judge only this call")
+    add("--only", choices=_PARTS, help="judge only this call")
     add("--patience", type=float, default=120, help="CPU-seconds for one call (default: 120)")
     add("--results", type=Path, help="a file with a JSON line a problem, from which to resume")
     add("--tables", action="store_true", help="run nothing, and print all that --results holds")
@@ -73,9 +74,10 @@ def _scored(work: dict[int, list[str]], jobs: int, patience: float) -> Iterator[
         idle.put(k)
 
     def one(seed: int) -> Row:
-        k = idle.get()
+        k, parts = idle.get(), work[seed]
+        plan = Plan(SOLVERS if "solve" in parts else (), "compare" in parts, patience=patience)
         try:
-            return pools[k].submit(score, seed, work[seed], patience).result()
+            return pools[k].submit(score, seed, plan).result()
         except loky.BrokenProcessPool as error:
             pools[k], (kind, family) = fresh(), family_of(seed)
             names = {"seed": seed, "kind": kind, "family": family.__name__}
@@ -94,7 +96,7 @@ def _scored(work: dict[int, list[str]], jobs: int, patience: float) -> Iterator[
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _options(arguments)
-    rows, parts = _stored(options.results), [options.only] if options.only else PARTS
+    rows, parts = _stored(options.results), [options.only] if options.only else _PARTS
     chosen = (s for s in itertools.count(options.first) if family_of(s)[0] in options.kinds)
     seeds = sorted(rows) if options.tables else list(itertools.islice(chosen, options.count))
     missing = {seed: [part for part in parts if part not in rows.get(seed, {})] for seed in seeds}

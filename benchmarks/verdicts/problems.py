@@ -22,10 +22,10 @@ KINDS = {
     "wells": Kind(3, [wells.wells]),
     "barrier": Kind(1, [wells.barrier]),
     "kink": Kind(2, [wells.kink]),
-    "splitting": Kind(2, [wells.splitting]),
+    "splitting": Kind(3, [wells.splitting]),
     "unstable": Kind(1, [wells.unstable]),
     "high_dimension": Kind(2, [wells.high_dimension]),
-    "plane": Kind(1, [wells.plane]),
+    "plane": Kind(2, [wells.plane]),
     "grid": Kind(
         1,
         [
@@ -36,13 +36,13 @@ KINDS = {
             grids.keller_segel,
         ],
     ),
-    "nonlinear": Kind(3, [nonlinear.barenblatt, nonlinear.fronts, nonlinear.without_fronts]),
+    "nonlinear": Kind(4, [nonlinear.barenblatt, nonlinear.fronts, nonlinear.without_fronts]),
     "singular": Kind(2, [nonlinear.log_gas, nonlinear.power_law, nonlinear.morse]),
-    "cap": Kind(2, [nonlinear.jam, nonlinear.queue]),
+    "cap": Kind(4, [nonlinear.jam, nonlinear.queue]),
     "birth_death": Kind(
-        3, [birth_death.selected_gaussian, birth_death.sampler, birth_death.cold_selection]
+        1, [birth_death.selected_gaussian, birth_death.sampler, birth_death.cold_selection]
     ),
-    "driven": Kind(3, [driven.shaken_trap, driven.switched_trap, driven.conveyor]),
+    "driven": Kind(1, [driven.shaken_trap, driven.switched_trap, driven.conveyor]),
     "until": Kind(
         2,
         [
@@ -55,7 +55,7 @@ KINDS = {
             stopped(wells.unstable, "order"),
         ],
     ),
-    "draws": Kind(2, [draws.half_space, draws.exclusive_or, draws.two_clouds]),
+    "draws": Kind(1, [draws.half_space, draws.exclusive_or, draws.two_clouds]),
 }
 #: For each seed of a round, its turn among those of its kind, and that kind.
 _ROUND = sorted(

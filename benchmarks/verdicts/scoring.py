@@ -5,7 +5,7 @@ import signal
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,28 @@ from benchmarks.verdicts.judging import Answer, Reading
 from benchmarks.verdicts.problems import draw, family_of
 from wgf.studies.pairs import is_sampled
 
-PARTS = ("solve", "compare")
 SOLVERS = (wgf.Particles(), wgf.FiniteVolume(), wgf.JKO())
 Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to do with a problem.
+
+    Attributes
+    ----------
+    solvers
+        Those that the plain `solve` is judged with.
+    timed
+        Whether to set its cost against that of the unchecked first guess.
+    patience
+        The CPU-seconds after which one call of the library is given up.
+    """
+
+    solvers: Sequence[Any] = SOLVERS
+    compare: bool = True
+    timed: bool = True
+    patience: float | None = None
 
 
 class _OutOfTime(BaseException):
@@ -88,25 +107,24 @@ def _reading(run: wgf.Trajectory, case: Case, bars: Any) -> Reading:
     return Reading(run.times, values, bars, case.drawn or is_sampled(run), run.crossing)
 
 
-def _solved(
-    case: Case, solver: Any, frames: Array, patience: float | None
-) -> tuple[_Call, _Call | None]:
+def _solved(case: Case, solver: Any, frames: Array, plan: Plan) -> tuple[_Call, _Call | None]:
     """The plain call, and the unchecked first guess. Their results are readings."""
     problem = case.problem.reduced() if case.reduces else case.problem
     until = case.crossing and case.crossing[:2]
 
     def call(times: Array, **options: Any) -> _Call:
-        return _called(lambda: wgf.solve(problem, solver, times, until=until, **options), patience)
+        return _called(
+            lambda: wgf.solve(problem, solver, times, until=until, **options), plan.patience
+        )
 
-    call(
-        frames[-1:] / 1000, accuracy=False
-    )  # Neither is to pay for compiling, or for first tables.
+    if plan.timed:  # Neither is to pay for compiling, or for a problem's first tables.
+        call(frames[-1:] / 1000, accuracy=False)
     plain = call(frames)
     if plain.outcome == "answered":
         run = plain.result
-        read = _called(lambda: _reading(run, case, wgf.error_bars(run)), patience)
+        read = _called(lambda: _reading(run, case, wgf.error_bars(run)), plan.patience)
         plain = replace(read, seconds=plain.seconds)
-    if plain.outcome != "answered":
+    if plain.outcome != "answered" or not plan.timed:
         return plain, None
     guess = call(frames, accuracy=False)
     if guess.outcome != "answered":
@@ -140,10 +158,10 @@ def _entry(call: _Call) -> Row:
     return {"outcome": call.outcome, "seconds": call.seconds, "message": call.message}
 
 
-def _parts(seed: int, parts: Collection[str], patience: float | None) -> Row:
+def _parts(seed: int, plan: Plan) -> Row:
     case, frames = draw(seed)
-    solved = {s.name: _solved(case, s, frames, patience) for s in SOLVERS if "solve" in parts}
-    compared, verdict = _compared(case, frames, patience) if "compare" in parts else (None, {})
+    solved = {s.name: _solved(case, s, frames, plan) for s in plan.solvers}
+    compared, verdict = _compared(case, frames, plan.patience) if plan.compare else (None, {})
     # A run that stops at a crossing ends at a time of its own.
     ends = [call.result.times for pair in solved.values() for call in pair if call and call.result]
     times = np.unique(np.concatenate([np.linspace(0, case.end, 101), *ends]))
@@ -162,13 +180,8 @@ def _parts(seed: int, parts: Collection[str], patience: float | None) -> Row:
     return row
 
 
-def score(seed: int, parts: Collection[str] = PARTS, patience: float | None = None) -> Row:
+def score(seed: int, plan: Plan) -> Row:
     """Draw a problem, run it at default settings, and judge each run.
-
-    Parameters
-    ----------
-    patience
-        The CPU-seconds after which one call of the library is given up.
 
     Returns
     -------
@@ -181,7 +194,7 @@ def score(seed: int, parts: Collection[str] = PARTS, patience: float | None = No
     row = {"seed": seed, "kind": kind, "family": family.__name__}
     try:
         with warnings.catch_warnings(action="ignore"):
-            row |= _parts(seed, parts, patience)
+            row |= _parts(seed, plan)
     except Exception as error:
         row["crash"] = _described(error)
     return row | {"seconds": time.process_time() - started}
