@@ -58,6 +58,25 @@ def test_simulation_agrees_with_the_prediction(kernel, data, n, ridge):
     assert abs(lazy.predicted_error(kernel, data, n, ridge) - mean) < 3 * standard_error
 
 
+def test_prediction_on_gaussian_inputs_allows_for_their_norms():
+    data = SingleIndex(15, wgf.Hermite([0, 1, 0.7]), noise=0.3)
+    assert lazy.predicted_error(np.exp, data, 500, ridge=0.01) == pytest.approx(0.143, abs=0.007)
+
+
+def test_prediction_in_few_dimensions_has_the_exact_error_of_least_squares():
+    # From the mean of an inverse Wishart matrix. The formula for large dimensions gives 0.75.
+    error = lazy.predicted_error(lambda q: q, SingleIndex(8, "linear", 0.5), 4)
+    assert error == pytest.approx(1 / 2 + 0.25 * 4 / 3, rel=0.05)
+
+
+def test_an_error_that_cannot_be_predicted_is_refused_and_both_remedies_work():
+    kernel, data = lazy.NTK("relu", 3), SingleIndex(3, LINK, 0.5, "sphere")
+    with pytest.raises(wgf.AccuracyError, match=r"n = 2800 and ridge=0 .*larger ridge"):
+        lazy.predicted_error(kernel, data, 2800)
+    assert 0 < lazy.predicted_error(kernel, data, 2800, ridge=0.1) < 0.05
+    assert 0.05 < data.error(lazy.KernelRidge(kernel).fit(*data.sample(2800)), 500) < 1
+
+
 @pytest.mark.parametrize("inputs", ["sphere", "gaussian"])
 @pytest.mark.parametrize("dim", [10**4, 10**6])
 def test_prediction_sits_on_the_plateaus_in_high_dimension(dim, inputs):
@@ -101,8 +120,11 @@ def test_relu_spectrum_tends_to_its_taylor_series():
 def test_degrees_hidden_by_round_off_are_reported():
     with pytest.warns(wgf.AccuracyWarning, match="above 5"):
         assert len(lazy.spectrum(np.exp, 9, dim=10**4).weights) == 6
-    with pytest.warns(wgf.AccuracyWarning, match="positive ridge"):
+    with pytest.raises(wgf.AccuracyError, match="positive ridge"):
         lazy.predicted_error(lazy.NTK("tanh", 3), SingleIndex(3, "tanh", 0.1, "sphere"), 1000)
+    assert lazy.predicted_error(
+        lazy.NTK("tanh", 3), SingleIndex(3, "tanh", 0.1, "sphere"), 1000, 0.1
+    )
 
 
 @given(st.lists(st.floats(-3, 3), min_size=1, max_size=6), st.integers(0, 7))

@@ -1,6 +1,7 @@
-"""The test error of kernel ridge regression, predicted without fitting."""
+"""The test error of kernel ridge regression, predicted from its spectrum."""
 
 import math
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,18 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
-from wgf._base.errors import warn
+from wgf._base.errors import AccuracyError, warn
 from wgf._base.threads import serial_blas
 from wgf.lazy._custom import as_kernel
 from wgf.lazy._kernel import Kernel
+from wgf.lazy._norms import ByNorm
+from wgf.lazy._simulation import simulated_error
 from wgf.lazy._spectrum import degrees_for
 from wgf.lazy._target import Target
 from wgf.special.harmonics import log_multiplicities
+
+#: The relative error that the formula may be expected to have, and a correction that is lost in it.
+_TRUSTED, _NEGLIGIBLE = 0.06, 0.02
 
 
 def predicted_error(kernel: Any, data: Any, n: ArrayLike, ridge: float = 0.0) -> Any:
@@ -24,6 +30,10 @@ def predicted_error(kernel: Any, data: Any, n: ArrayLike, ridge: float = 0.0) ->
     With kernel eigenvalues e_i and squared target coefficients f_i^2, kappa solves
     n = sum e_i / (e_i + kappa) + ridge / kappa, and g = sum e_i^2 / (e_i + kappa)^2 / n. The error
     is (sum kappa^2 f_i^2 / (e_i + kappa)^2 + noise^2) / (1 - g) - noise^2.
+
+    On Gaussian inputs, kappa depends on an input's norm, and is solved for as such. The result is
+    good to about 5%. Where the formula is not, in a low dimension with little ridge or close to a
+    peak, the result is the mean over seeded fits.
 
     It warns when the kernel has no weight at a degree that the target needs.
 
@@ -37,6 +47,11 @@ def predicted_error(kernel: Any, data: Any, n: ArrayLike, ridge: float = 0.0) ->
         A number of samples, which gives a float, or an array of them, which gives an array.
     ridge
         As in `KernelRidge`.
+
+    Raises
+    ------
+    AccuracyError
+        If the formula does not hold, and fits are too large or too erratic to take its place.
     """
     target = Target(data)
     ridge = checks.number(ridge, "ridge", least=0)
@@ -44,9 +59,26 @@ def predicted_error(kernel: Any, data: Any, n: ArrayLike, ridge: float = 0.0) ->
     if not sizes.size or sizes.min() < 1 or np.asarray(n).dtype.kind in "bUS":
         raise ValueError(f"n must be one or more numbers of samples, each at least 1, not {n!r}.")
     dim = checks.integer(data.dim, "The data's dim", least=2)
+    kernel = as_kernel(kernel, dim)
+    simulated = cache(partial(simulated_error, kernel, data, ridge=ridge))
+
+    def error(size: float) -> float:
+        with serial_blas():
+            value, doubt = modes.error(size, ridge, data.noise**2)
+        if doubt <= _TRUSTED:
+            return value
+        if (mean := simulated(round(size))) is None:
+            raise AccuracyError(
+                f"The mean error at n = {size:g} and ridge={ridge:g} cannot be predicted: in {dim} "
+                "dimensions it depends on where single inputs fall, and fits are too large or too "
+                "erratic to average. Use a larger ridge, or measure one fit with "
+                "data.error(lazy.KernelRidge(kernel, ridge).fit(*data.sample(n)))."
+            )
+        return mean
+
     with serial_blas():
-        modes = _Modes(as_kernel(kernel, dim), target, degrees_for(dim, sizes.max()))
-    errors = [modes.error(size, ridge, data.noise**2) for size in sizes.ravel()]
+        modes = _Modes(kernel, target, degrees_for(dim, sizes.max()))
+    errors = [error(size) for size in sizes.ravel().tolist()]
     return np.reshape(errors, sizes.shape) if sizes.ndim else errors[0]
 
 
@@ -65,7 +97,7 @@ class _Modes:
     """The kernel's eigenspaces, each a harmonic degree times a function of the norm."""
 
     def __init__(self, kernel: Kernel, target: Target, count: int) -> None:
-        dim = kernel.dim
+        self.dim = dim = kernel.dim
         radii, masses = _radial_rule(dim) if target.gaussian else (np.sqrt([dim]), np.ones(1))
         series, rest = kernel._expand(radii, count)
         products, total = target.harmonics(radii, masses, len(series))
@@ -87,8 +119,37 @@ class _Modes:
         self.beyond = min(last, self.rest * math.exp(-logs[-1]))
         unreached = total - self.needs.sum()
         self.unreached = unreached if unreached > 1e-12 * total else 0.0
+        self.by_norm = None
+        if target.gaussian:
+            modes = slice(-held.sum(axis=1).max(), None)
+            scales = held / np.sqrt(np.where(held, weights, 1.0))
+            features = (series * np.sqrt(masses) @ (vectors * scales[:, None]))[:, :, modes]
+            left = np.einsum("lrr->r", series) - np.einsum("lrm,lrm->r", features, features)
+            left *= left > 1e-10 * np.einsum("lrr->r", series)
+            higher = max(total - float(np.einsum("lrr->", products)), 0.0)
+            self.by_norm = ByNorm(
+                masses, features, rest + left, np.exp(-logs[:-1]), products, higher
+            )
 
-    def error(self, n: float, ridge: float, variance: float) -> float:
+    def error(self, n: float, ridge: float, variance: float) -> tuple[float, float]:
+        """The prediction, and about how far off it may be, as a share of it.
+
+        The formula takes the posterior variance to be the same at all inputs of a norm. Its scatter
+        falls with the dimension and with the samples to spare, and 1 / (1 - g) amplifies it. The
+        sizes of those effects come from simulations.
+        """
+        value, free = self._with_one_ridge(n, ridge, variance)
+        if not 0 < value < math.inf:
+            return value, 0.0
+        doubt = (1 - free) / max(free, 1e-300) * (2 / self.dim**1.5 + 1 / n)
+        if self.by_norm is None or doubt > _TRUSTED:
+            return value, doubt
+        corrected = self.by_norm.error(n, ridge, variance)
+        change = abs(math.log(max(corrected / value, 1e-300)))
+        return corrected if change > _NEGLIGIBLE else value, doubt * (1 + 2 * change)
+
+    def _with_one_ridge(self, n: float, ridge: float, variance: float) -> tuple[float, float]:
+        """The error and 1 - g, which is 0 where the modes that are known do not suffice."""
         from scipy.optimize import brentq
 
         values, ridge = self.values, ridge + self.rest
@@ -98,24 +159,23 @@ class _Modes:
             return math.log(((self.weights / (values + kappa)).sum() + ridge / kappa) / n)
 
         if self.fades and ridge < 1e-12 * self.weights.sum() and self.rank < 2 * n:
-            warn(
+            raise AccuracyError(
                 f"{n:g} samples reach eigenvalues of this kernel that are lost in round-off, so "
-                "the prediction for its interpolant is unreliable. Use a positive ridge."
+                "the error of its interpolant cannot be predicted. Use a positive ridge."
             )
         if ridge == 0 and self.rank <= n * (1 + 1e-12):  # Least squares on every mode.
             bias, free = self.unreached, 1 - self.rank / n
-            return (bias + variance * (1 - free)) / free if free > 1e-12 else _peak(bias + variance)
+            if free <= 1e-12:
+                return _peak(bias + variance), 0.0
+            return (bias + variance * (1 - free)) / free, free
         high = math.log(2 * (self.weights.sum() + ridge) / n)
         kappa = math.exp(brentq(excess, high - 500, high, xtol=1e-13))
-        if self.rest > 1e-3 * ridge and self.beyond > 0.1 * kappa:
-            warn(
-                f"{n:g} samples resolve higher degrees than the prediction can follow in this "
-                "dimension, so it is rough. Use a smaller n or a larger ridge."
-            )
+        followed = self.rest <= 1e-3 * ridge or self.beyond <= 0.1 * kappa
         kept, counts = kappa / (values + kappa), self.weights / (values + kappa)
         # 1 - g as a sum of positive terms, which does not cancel near a peak.
         free, used = (counts @ kept + ridge / kappa) / n, counts @ (values / (values + kappa)) / n
-        return float((self.needs @ kept**2 + self.unreached + variance * used) / free)
+        error = float((self.needs @ kept**2 + self.unreached + variance * used) / free)
+        return error, float(free) * followed
 
 
 def _peak(unexplained: float) -> float:
