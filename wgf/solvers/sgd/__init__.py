@@ -42,7 +42,7 @@ class SGD(Solver):
     seed: int = 0
 
     name = "sgd"
-    shares_noise = True
+    shares_noise = explicit = True
 
     def order_in_time(self, flow: Flow) -> float:
         return 0.5
@@ -73,6 +73,9 @@ class SGD(Solver):
         steepest = max(1.0, float(np.abs(slopes).max()))
         inputs = model.data.dim + model.bias
         step = self.step or 0.01 * min(1.0, self.batch / (inputs * steepest**2))
-        return Descent(
-            flow, duration, replace(self, n=len(points), step=step), model, points, weights
-        )
+        chosen = replace(self, n=len(points), step=step)
+        if flow.device is None or flow.diffusive:  # Drawing the noise here would outlast a step.
+            return Descent(flow, duration, chosen, model, points, weights)
+        from wgf.solvers.sgd.on_device import DeviceDescent  # This imports JAX.
+
+        return DeviceDescent(flow, duration, chosen, model, points, weights)

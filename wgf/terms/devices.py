@@ -1,0 +1,95 @@
+"""Each term's form on a device: a copy of it, whose kernel does the heavy sums there."""
+
+import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from wgf._base.checks import Array
+from wgf.kernels.by_distance import MaybeRadial
+from wgf.kernels.device import Device, cosines
+from wgf.kernels.device.distances import DeviceTable
+from wgf.kernels.device.sample import DeviceSample
+from wgf.kernels.radial import RadialKernel
+from wgf.terms.functional import Functional, Sum
+from wgf.terms.interaction import TwoBody
+from wgf.terms.networks.empirical import Empirical
+from wgf.terms.networks.gaussian import NeuronPairs, OnLine
+from wgf.terms.networks.outer import TrainedOuter
+
+Part = TypeVar("Part")
+
+
+def _with(original: Part, **changes: Any) -> Part:
+    if all(getattr(original, name) == value for name, value in changes.items()):
+        return original
+    changed = copy.copy(original)
+    vars(changed).update(changes)
+    return changed
+
+
+def moved(term: Functional, device: Device) -> Functional:
+    """A copy of the term on this device, or the term itself if it has no form there."""
+    if isinstance(term, Sum):
+        return _with(term, terms=[moved(part, device) for part in term.terms])
+    if isinstance(term, TrainedOuter):
+        return _with(term, inner=moved(term.inner, device))
+    if isinstance(term, OnLine):
+        return _with(term, rows=moved(term.rows, device))
+    if isinstance(term, Empirical):
+        return _with(term, sample=DeviceSample(getattr(term.sample, "host", term.sample), device))
+    if isinstance(term, NeuronPairs):
+        gather, largest = partial(cosines.gather, device), partial(cosines.largest_cosine, device)
+        return _with(term, gather=gather, largest_cosine=largest)
+    return _two_body(term, device) if isinstance(term, TwoBody) else term
+
+
+def sample_of(risk: Functional) -> DeviceSample | None:
+    """The rows of a network's risk, if they are on a device."""
+    sample = getattr(risk.inner if isinstance(risk, TrainedOuter) else risk, "sample", None)
+    return sample if isinstance(sample, DeviceSample) else None
+
+
+def _two_body(term: TwoBody, device: Device) -> TwoBody:
+    if term.steep or not term.smooth:  # The force between close atoms needs every digit of a gap.
+        device = replace(device, single=False)
+    if isinstance(term.kernel, MaybeRadial):
+        return _with(term, kernel=_MaybeRadial(term.kernel, device))
+    if not isinstance(term.kernel, RadialKernel):
+        return term
+    softer = {"softened": _Softened(term, device)} if term.steep else {}
+    return _with(term, kernel=_radial(term.kernel, device), **softer)
+
+
+def _radial(kernel: RadialKernel, device: Device) -> RadialKernel:
+    table = DeviceTable(kernel.profile.table, device)
+    return _with(kernel, profile=_with(kernel.profile, table=table))
+
+
+class _Softened:
+    """A steep term's method `softened`, whose results are on the device too."""
+
+    def __init__(self, term: Functional, device: Device) -> None:
+        self.term, self.device = term, device
+        self.known: dict[Functional, Functional] = {}
+
+    def __call__(self, radius: float) -> Functional:
+        if (soft := self.term.softened(radius)) not in self.known:
+            self.known[soft] = moved(soft, self.device)
+        return self.known[soft]
+
+
+class _MaybeRadial(MaybeRadial):
+    """A user's U is on the device wherever it is found to depend on the distance alone."""
+
+    def __init__(self, host: MaybeRadial, device: Device) -> None:
+        vars(self).update(vars(host))
+        self.device = device
+        self.known: dict[RadialKernel, RadialKernel] = {}
+
+    def _table_for(self, points: Array, sources: Array) -> RadialKernel | None:
+        if (kernel := super()._table_for(points, sources)) is None:
+            return None
+        if kernel not in self.known:
+            self.known[kernel] = _radial(kernel, self.device)
+        return self.known[kernel]
