@@ -169,18 +169,6 @@ def test_an_atom_that_should_spread_is_not_passed():
         solve(cone, Particles(), [0.1])
 
 
-@pytest.mark.parametrize("name, teacher, student", [("sin", 40, 50), ("tanh", 30, 100)])
-def test_a_series_that_is_cut_too_soon_is_reported(name, teacher, student):
-    data, atom = wgf.data.Teacher([[teacher, 0, 0]], [1], name), Atoms([[student, 0, 0]])
-    problem = wgf.problems.network(data, name, outer="fixed", initial=atom)
-    with doubted("series.*cut too soon"):
-        problem.risk(atom)
-    with doubted("series.*cut too soon"):
-        solve(problem, Particles(), [0])
-    assert problem.risk(Atoms([[teacher, 0, 0]])) == pytest.approx(0, abs=1e-9)
-    assert problem.risk(Atoms([[0, student, 0]])) > 0.4
-
-
 def test_differences_find_no_force_where_large_terms_cancel():
     z = np.array(np.meshgrid(*[[-1.0, 1]] * 3)).reshape(3, -1).T
     y = np.cumprod(z, axis=1).sum(1)

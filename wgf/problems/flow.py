@@ -26,6 +26,7 @@ from wgf.problems.observables import Observable
 from wgf.problems.predictor import Predictor
 from wgf.problems.rule import Rule
 from wgf.problems.timeline import Timeline
+from wgf.special.relief import Relief, joined
 from wgf.terms.functional import Functional
 from wgf.terms.probing import probe_points
 
@@ -166,7 +167,8 @@ class Flow:
         if not self.driven:
             return 0.0
         times = self.start_time + early, self.start_time + late
-        return (self.energy.change(before, *times) + self.energy.change(after, *times)) / 2
+        first = self.energy.change(before, *times)
+        return first if after is before else (first + self.energy.change(after, *times)) / 2
 
     def doubts(self, measure: Measure, risk: float) -> Doubt:
         """Whether the `rule` is too coarse for a measure, on which it gives this risk."""
@@ -185,7 +187,7 @@ class Flow:
 
     def hottest(self, duration: float) -> float:
         """About the highest temperature of a run."""
-        times = np.linspace(0, duration, 33).tolist() if self.driven else [0.0]
+        times = np.linspace(0, self._lasts(duration), 33).tolist() if self.driven else [0.0]
         return max(self.energy.internal.at(self.start_time + t).temperature for t in times)
 
     def frozen(self, time: float) -> "Flow":
@@ -197,9 +199,39 @@ class Flow:
         """How the energy changes over a run, if it does."""
         if not self.driven:
             return None
+        probes, span = probe_points(self.space, self.start), self._lasts(duration)
         return Timeline(
-            self.energy, probe_points(self.space, self.start), self.start_time, duration
+            self.energy, self.space, probes, self.start_time, span, self.breaks, self.frames
         )
+
+    @cached_property
+    def _scanned(self) -> list[tuple[float, Energy]]:
+        """The times at which a driven V is scanned in space, each with the energy that keeps it."""
+        duration = self.frames[-1] - self.start_time if self.frames else 0.0
+        timeline = self.timeline(duration) if self.energy.mean_field.driven and duration else None
+        times = timeline.snapshots if timeline else [0.0]
+        return [(time, self.energy_at(time)) for time in times]
+
+    def energies_until(self, time: float) -> list[Energy]:
+        """Those whose features a run has met by this time: a few, if V is driven."""
+        if not self.energy.mean_field.driven:
+            return [self.energy_at(time)]
+        return [energy for when, energy in self._scanned if when <= time]
+
+    @cached_property
+    def _driven_reliefs(self) -> list[tuple[float, Relief]]:
+        timeline = self.timeline(0.0) if self.energy.mean_field.driven else None
+        return [(time, timeline.relief_at(time)) for time, _ in self._scanned] if timeline else []
+
+    def relief_until(self, time: float) -> Relief:
+        """On a line, the features that V has had by this time."""
+        driven = [relief for when, relief in self._driven_reliefs if when <= time]
+        own = self.energy.mean_field.relief
+        return joined([own, *driven]) if driven else own
+
+    def _lasts(self, duration: float) -> float:
+        """A run whose one frame is its start has a nominal duration, in which nothing is read."""
+        return 0.0 if self.frames == (self.start_time,) else duration
 
     # The start.
 

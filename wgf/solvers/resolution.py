@@ -1,12 +1,14 @@
 """What a run on a fixed grid can tell about whether that grid is enough."""
 
+import math
+
 import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
 from wgf.geometry.measures import Cells, Density
 from wgf.problems.flow import Flow
-from wgf.solvers.features import unresolved
+from wgf.solvers.features import missed_widths, unresolved
 
 #: A cell with less mass than this counts as empty.
 TRACE = 1e-10
@@ -39,7 +41,16 @@ def grid_doubts(flow: Flow, time: float, first: Density, cells: Density) -> Doub
     if isinstance(cells, Cells):
         held = np.flatnonzero(np.maximum(first.masses, cells.masses) > TRACE)
         span, width = cells.edges[[held[0], held[-1] + 1]], cells.grid_axes[0].width
-        return unresolved(flow.energy_at(time), flow.space, span, 1.2 * width)
+        return unresolved(flow, time, span, 1.2 * width)
     if not flow.space.is_bounded and cells.masses[[0, -1]].sum() > 1e-4:
         return Doubt.WINDOW
-    return Doubt.NONE
+    return Doubt.NONE if cells_needed(flow, time, first, cells) is None else Doubt.FEATURE
+
+
+def cells_needed(flow: Flow, time: float, first: Density, cells: Density) -> tuple[int, ...] | None:
+    """If a grid in the plane has missed a feature of V by this time, one that would resolve it."""
+    found = [missed_widths(energy, cells, first) for energy in flow.energies_until(time)]
+    if not (missed := [widths for widths in found if widths is not None]):
+        return None
+    counts = np.ptp(flow.space.corners, axis=0) / np.min(missed, axis=0)
+    return tuple(2 * math.ceil(count / 2 - 1e-6) for count in counts.tolist())

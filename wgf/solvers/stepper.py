@@ -9,12 +9,16 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
-from wgf._base.errors import BlowUp, SolverError
+from wgf._base.errors import SolverError
 from wgf.geometry.measures import Atoms, Measure
 from wgf.problems.flow import Flow
-from wgf.solvers.blow_up import has_blown_up
+from wgf.problems.timeline import Changes
+from wgf.solvers.blow_up import Collapse
+from wgf.solvers.features import clears
 from wgf.solvers.kinks import would_split
+from wgf.solvers.paths import Move, narrowest_crossed
 from wgf.solvers.step_control import on_grid, toward
+from wgf.terms.functional import Functional
 
 if TYPE_CHECKING:
     from wgf.solvers.protocol import Solver
@@ -110,6 +114,14 @@ class Stepper(ABC):
     timed = True
     #: The smallest disturbance of the start that the solver's own errors do not swamp.
     precision = 2e-11
+    #: Whether the step that was last asked for is the instant in which the energy jumps. Nothing
+    #: moves in it, so a stepper may just add the work, and forget what it knew of the past.
+    jumping = False
+    #: For a stepper that cannot judge its error in time: the share of a narrow panel of the
+    #: timeline that it takes in a step, and the least share of the run that this leads to.
+    panel_share, shortest = 1.0, 0.0
+    #: Whether it calls `steps_over`, and the width of the narrowest feature that it has met there.
+    scans_paths, narrowest_met = False, math.inf
 
     def __init__(self, flow: Flow, duration: float, solver: "Solver") -> None:
         self.flow, self.space, self.duration, self.solver = flow, flow.space, duration, solver
@@ -117,7 +129,7 @@ class Stepper(ABC):
         self.fixed_step: float | None = None if callable(step) else step
         self.rtol: float = getattr(solver, "rtol", None) or 0.0
         self.time, self.steps, self.work = 0.0, 0, 0.0
-        self.watch = Watch()
+        self.watch, self.collapse = Watch(), Collapse(flow)
         self.timeline = flow.timeline(duration)
         if self.fixed_step:
             self.require_few_steps(duration / self.fixed_step)
@@ -143,10 +155,33 @@ class Stepper(ABC):
             return Doubt(
                 Doubt.SPLIT_ATOM * would_split(flow.energy.mean_field, self.space, measure)
             )
-        return flow.doubts(measure, frame.risk)
+        return flow.doubts(measure, frame.risk) | Doubt.FEATURE * (not self.narrowest_met)
+
+    def steps_over(self, mean_field: Functional, move: Move, least: float = 0.0) -> bool:
+        """Whether a move clears a feature that is higher than `least`, and so must be shorter.
+
+        No step is short enough for a jump in V, which has no force. That is left as a doubt.
+        """
+        if clears(mean_field.relief, self.space, move.before, move.after, least):
+            return True
+        return self.meets_a_feature(mean_field, move, self.narrowest_met, least)
+
+    def meets_a_feature(
+        self, mean_field: Functional, move: Move, known: float, least: float
+    ) -> bool:
+        """Scan the terms that have no chart, finely enough for the `known` width."""
+        for term in mean_field.uncharted() if self.narrowest_met else ():
+            with np.errstate(all="ignore"):
+                width = narrowest_crossed(term, self.space, move, known, least)
+            if width < math.inf:
+                self.narrowest_met = min(self.narrowest_met, width)
+                return bool(width)
+        return False
 
     def _state_names(self) -> tuple[str, ...]:
-        return "time", "steps", *self.saved, *["work"] * self.flow.driven, "watch"
+        scans = self.scans_paths and bool(self.flow.energy.mean_field.uncharted())
+        optional = ["work"] * self.flow.driven + ["narrowest_met"] * scans
+        return "time", "steps", *self.saved, *optional, "watch"
 
     def state(self) -> Array:
         """The saved attributes, as one vector."""
@@ -175,20 +210,58 @@ class Stepper(ABC):
         """The end of the next step, of at most `size`.
 
         With a `target`, steps are evened out so as to land on it. They are shortened where the
-        energy changes quickly with time.
+        energy changes quickly with time, and land on its jumps. It also sets `jumping`.
         """
-        if self.timeline is not None:
-            size = min(size, self.timeline.longest_step(self.time))
-        if size <= 1e-14 * self.time or size < 1e-40 * self.duration:
+        # Just after a late jump, a step may need nearly all the digits of the time.
+        least = (1e-14 if self.timeline is None else 1e-15) * self.time
+        if size <= least or size < 1e-40 * self.duration:
             raise self.stalled()
-        if target is None:
-            return min(self.time + size, self.duration)
-        return toward(self.time, target, size)
+        end = self.duration if target is None else target
+        if (timeline := self.timeline) is None:
+            return min(self.time + size, end) if target is None else toward(self.time, end, size)
+        later = self._heeding(timeline.changes, min(size, timeline.coarsest), end)
+        if self.jumping or (points := self._path_to(later)) is None:
+            return later
+        changes = timeline.changes_at(points, self.time, later)
+        return later if changes is None else self._heeding(changes, later - self.time, later)
+
+    def _heeding(self, changes: Changes, size: float, end: float) -> float:
+        assert self.timeline is not None
+        stop = self.next_stop(changes)
+        longest = changes.longest_step(self.time)
+        if longest < self.timeline.coarsest / 2:
+            longest = max(self.panel_share * longest, self.shortest * self.duration)
+        longest = max(longest, 1e-14 * self.time)
+        return toward(self.time, min(stop, end), size if self.jumping else min(size, longest))
+
+    def next_stop(self, changes: Changes | None = None) -> float:
+        """The next time that steps must land on: an end of a jump, or of the run."""
+        if self.timeline is None:
+            return self.duration
+        stop, self.jumping = (changes or self.timeline.changes).next_stop(self.time)
+        if self.jumping:  # The slope may now rise for that reason, and no other.
+            self.watch = self.watch._replace(lowest=math.inf)
+        return min(stop, self.duration)
+
+    def _path_to(self, later: float) -> Array | None:
+        """Some points that the mass is about to pass, unless the timeline has read those."""
+        assert (timeline := self.timeline) is not None
+        if (ends := self.course(later - self.time)) is None or timeline.covers(ends[0]):
+            return None
+        return timeline.around(*ends)
+
+    def course(self, size: float) -> tuple[Array, Array] | None:
+        """If the mass is on points that move: those, and about how they will in such a step."""
+        return None
 
     def next_fixed_time(self) -> float:
-        """The end of the next fixed step, which pays no heed to the frames."""
-        assert self.fixed_step is not None
-        return on_grid(self.steps + 1, self.fixed_step, self.duration)
+        """The end of the next fixed step, which pays no heed to the frames. A jump cuts it."""
+        assert (step := self.fixed_step) is not None
+        if self.timeline is None:
+            return on_grid(self.steps + 1, step, self.duration)
+        count = round(self.time / step)
+        count += count * step <= self.time + 1e-9 * step
+        return min(on_grid(count, step, self.duration), self.next_stop())
 
     def require_few_steps(self, count: float) -> None:
         """Refuse a run that would never end."""
@@ -209,16 +282,7 @@ class Stepper(ABC):
 
     def require_no_blow_up(self, measure: Measure, time: float, radius: float) -> None:
         """Refuse a step that ends in a blow-up. Clumps are resolved down to `radius`."""
-        if not self.flow.energy.mean_field.steep or self.flow.energy.internal.capped:
-            return
-        if has_blown_up(self.flow.energy_at(time), self.space, measure, radius):
-            at = self.flow.start_time + time
-            raise BlowUp(
-                f"At t = {at:.6g}, the flow blows up: the attraction collapses part of the mass "
-                "to a point. The frames so far are in the error's trajectory. Stop earlier, or "
-                "weaken the attraction.",
-                at,
-            )
+        self.collapse.check(measure, time, radius)
 
     def stalled(self) -> SolverError:
         """The error for an adaptive step that has shrunk to nothing."""

@@ -4,7 +4,6 @@ Halving panels follows only what its first nodes see. So the table is then held 
 scan, and given edges wherever that finds something new.
 """
 
-import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -16,19 +15,15 @@ from wgf.special.piecewise import Piecewise, Unresolved, tabulate, typical_size
 Function = Callable[[Array], Array]
 #: A scan has this many points, 1.5e-5 of the interval apart, and is made in this many passes.
 SCAN_POINTS, _PASSES = 2**16, 8
-#: A slow function gets no further pass after this many seconds.
-_PATIENCE = 1.0
 _MOST_BRIDGES = 8
 
 
 def scan(function: Function, low: float, high: float) -> Iterator[tuple[Array, Array]]:
     """Passes of even points, with the values there. No point is at a round number."""
-    started, spacing = time.perf_counter(), (high - low) / SCAN_POINTS
+    spacing = (high - low) / SCAN_POINTS
     for shift in np.arange(_PASSES) * 3 % _PASSES + 0.5**0.5:
         x = low + spacing * (np.arange(0, SCAN_POINTS, _PASSES) + shift)
         yield x, function(x)
-        if time.perf_counter() - started > _PATIENCE:
-            return
 
 
 def is_plain(function: Function, low: float, high: float) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.geometry.grid import cell_means, centres, same_edges
 from wgf.geometry.measures import Cells, Density, cell_nodes
-from wgf.geometry.space import dot
+from wgf.geometry.space import Space, dot
 from wgf.kernels.base import (
     NO_CORRECTION,
     NO_VALUES,
@@ -20,6 +20,7 @@ from wgf.kernels.base import (
     no_factors,
 )
 from wgf.special.relief import Relief, joined
+from wgf.special.spots import Spots, spots_of, together
 
 #: From the masses of fixed cells and the time, the energy and the mean of Psi over each cell.
 CellForm = Callable[[Array, float], tuple[float, Array]]
@@ -127,6 +128,10 @@ class Functional(ABC):
         """The terms of it that are cheap to sample, and whose features `relief` does not know."""
         return []
 
+    def spots(self, space: Space) -> Spots:
+        """On a bounded plane, the narrow features of the potentials among its terms."""
+        return Spots()
+
     def truncation(self, sources: Array, weights: Array) -> float:
         """A bound on what cutting a series has done to the value."""
         return 0.0
@@ -204,6 +209,16 @@ class OneBody(Functional):
 
     def psi_of(self, sources: Array, weights: Array) -> Callable[[Array], Array]:
         return self.V
+
+    def spots(self, space: Space) -> Spots:
+        if not (space.is_bounded_plane and (self.obstacles or self.uncharted())):
+            return Spots()
+        last = vars(self).get("_last_spots")
+        if last is None or last[0] is not self:  # A driven term's copies are of other times.
+            periodic = np.array([axis.periodic for axis in space.axes or ()])
+            lines = (128 if self.driven else 256) if self.in_python else 256 if self.driven else 512
+            self._last_spots = last = self, spots_of(self.V, space.corners, periodic, lines)
+        return last[1]
 
     def U(self, points: Array, others: Array) -> Array:
         return np.zeros((len(points), len(others)))
@@ -294,6 +309,9 @@ class Sum(Functional):
 
     def uncharted(self) -> list[Functional]:
         return [part for term in self.terms for part in term.uncharted()]
+
+    def spots(self, space: Space) -> Spots:
+        return together([term.spots(space) for term in self.terms])
 
     def truncation(self, sources: Array, weights: Array) -> float:
         return sum(term.truncation(sources, weights) for term in self.terms)

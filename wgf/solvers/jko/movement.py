@@ -7,6 +7,7 @@ A step of order 1 is that of Jordan, Kinderlehrer and Otto (1998), with F taken 
 BDF2 is the same step, a little shorter, from a measure extrapolated along the last one.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,10 +21,11 @@ from wgf.geometry.measures import Atoms, Cells, Measure
 from wgf.geometry.space import dot
 from wgf.problems.flow import Flow
 from wgf.problems.metric import mean_rate
-from wgf.solvers.features import steps_over, unresolved
+from wgf.solvers.features import unresolved
 from wgf.solvers.jko.barriers import drag, leak
 from wgf.solvers.jko.descent import Iterate, Lagrangian, Unconverged
 from wgf.solvers.jko.reaction import masses_of, react
+from wgf.solvers.paths import Move
 from wgf.solvers.step_control import SMALL_MOTION, step_factor
 from wgf.solvers.stepper import ROUND_OFF, Frame, Stepper
 
@@ -76,6 +78,7 @@ class MinimisingMovement(Stepper):
         "defect",
         "logs",
     )
+    scans_paths = True
 
     def __init__(
         self, flow: Flow, duration: float, solver: Any, mesh: Lagrangian, radius: float
@@ -197,7 +200,9 @@ class MinimisingMovement(Stepper):
         last = self._norm(mesh.between(self.past[1], self.past[0]), self.logs[0] - self.logs[1])
         growing = degree and travelled / h > last / self.sizes[0]
         if growing and self.timed and mesh.energy.mean_field.smooth:
-            length = min(length, SMALL_MOTION * travelled + 1e3 * round_off)
+            # A force that is switched on starts from nothing, however short the step.
+            onset = 1e-3 * self.path + 1e-6 * min(self.length, 1.0) if self.flow.driven else 0.0
+            length = min(length, SMALL_MOTION * travelled + 1e3 * round_off) + onset
         length += round_off
         error = (miss / length) ** 2 if degree == 0 else miss / length / (2.0, 4.0)[degree - 1]
         return float(error / self.rtol)
@@ -209,6 +214,8 @@ class MinimisingMovement(Stepper):
             self.energy = float(self.point.energy)
         fixed = self.fixed_step
         later = self.next_fixed_time() if fixed else self.next_time(self.size, target)
+        if self.jumping:
+            return self._jump(later)
         h, unmoved = later - self.time, self.energy
         if self.flow.driven:
             old = self.mesh.measure(self.past[0])
@@ -228,18 +235,15 @@ class MinimisingMovement(Stepper):
         travelled = self._norm(step, trial.logs - self.logs[0])
         if not fixed:
             error = self._error(trial, step, h, travelled) if trial.labelled else 16.0
-            if not self.flow.diffusive and error <= 1.5:
-                ends = self.past[0], trial.point.x
-                error = (
-                    16.0 if steps_over(trial.mesh.energy.mean_field, self.space, *ends) else error
-                )
+            if not self.flow.diffusive and error <= 1.5 and self._clears_a_feature(trial, h):
+                error = 16.0
             self.size = h * step_factor(error + 1e-12, trial.order, 0.1, 2.0)
             if error > 1.5:
                 return
         if trial.mesh.energy.mean_field.steep:
             self.require_no_blow_up(trial.mesh.measure(trial.point.x), later, self.radius)
         if self.measured:
-            self._account(trial, later)
+            self._account(trial, later, unmoved)
             self._watch(trial, step / h, later)
         self.mesh, self.point = trial.mesh, trial.point
         self.past = np.array([trial.point.x, self.past[0], self.past[1]])
@@ -249,15 +253,39 @@ class MinimisingMovement(Stepper):
         self.energy, self.path = float(trial.point.energy), self.path + travelled
         self.time, self.steps, self.defect = later, self.steps + 1, self.defect + defect
 
-    def _account(self, trial: _Trial, later: float) -> None:
-        """Add a step's slope, work and speed to the balance."""
+    def course(self, size: float) -> tuple[Array, Array]:
+        return self.past[0], self._forecast(self.past, self.mesh.between, size, min(self.known, 1))
+
+    def _jump(self, later: float) -> None:
+        """Nothing moves while the energy jumps, and the next step starts from rest."""
+        self._measure_waiting()
+        measure, h = self.mesh.measure(self.past[0]), later - self.time
+        self.work += self.flow.work(measure, measure, self.time, later)
+        self.past, self.logs = np.array([self.past[0]] * 3), np.array([self.logs[0]] * 3)
+        self.time, self.steps, self.sizes, self.known = later, self.steps + 1, np.full(2, h), 0
+        self._settle()
+        self.energy, self.increments = float(self.point.energy), np.zeros(2)
+        self.rate = math.nan
+
+    def _clears_a_feature(self, trial: _Trial, h: float) -> bool:
+        before, weights = self.past[0], self.mesh.masses
+        if len(weights) < len(before):  # The points are the edges of cells.
+            weights = np.convolve(weights, [0.5, 0.5])
+        scale = (self.length if self.length < np.inf else 1.0) + self.path
+        move = Move(before, trial.point.x, weights, h, self.steps, scale)
+        return self.steps_over(trial.mesh.energy.mean_field, move)
+
+    def _account(self, trial: _Trial, later: float, unmoved: float) -> None:
+        """Add a step's slope, work and speed to the balance. `unmoved` is as in `_step`."""
         h, x, old, new = later - self.time, trial.point.x, self.mesh, trial.mesh
         rate = self._slope(new, trial.point, h)
-        # The slope at the start may be infinite, so the first step goes by its end.
-        self.increments[1] = h * mean_rate(self.rate if self.steps else rate, rate)
+        # The slope at the start or after a jump may be infinite, so that step goes by its end.
+        first = not self.steps or math.isnan(self.rate)
+        self.increments[1] = h * mean_rate(rate if first else self.rate, rate)
         self.totals[1], self.rate = self.totals[1] + self.increments[1], rate
         if self.flow.driven:
-            self.work += self.flow.work(old.measure(self.past[0]), new.measure(x), self.time, later)
+            end = new.measure(x)
+            self.work += (unmoved - self.energy + self.flow.work(end, end, self.time, later)) / 2
         if not (alpha := self.flow.birth_death) and trial.labelled:
             self.waiting.append((x, h))
             if len(self.waiting) >= self.batch:
@@ -290,7 +318,7 @@ class MinimisingMovement(Stepper):
     def doubts(self, frame: Frame) -> Doubt:
         doubts = super().doubts(frame) | Doubt.BARRIER * (self.watch.misplaced > _MISPLACED)
         if isinstance(cells := frame.measure, Cells):
-            widths, relief = np.diff(cells.edges), self.mesh.energy.mean_field.relief
+            widths, relief = np.diff(cells.edges), self.flow.relief_until(self.time)
             span = np.append(cells.edges[[0, -1]], self.mesh.origin[[0, -1]])
             resolution = np.median(np.diff(self.mesh.origin))
             if len(relief.places):
@@ -301,7 +329,7 @@ class MinimisingMovement(Stepper):
                     relief.widths > np.ptp(span) / 20, 1, 6 if self.flow.diffusive else 2
                 )
                 resolution = np.minimum(widths[owners], few * resolution)
-            doubts |= unresolved(self.mesh.energy, self.space, span, resolution)
+            doubts |= unresolved(self.flow, self.time, span, resolution)
         return doubts
 
     def _measure_waiting(self) -> None:
@@ -336,7 +364,7 @@ class MinimisingMovement(Stepper):
         self._measure_waiting()
         mesh, point, work = self.mesh, self.point, self.work
         back = (self.time - time) / self.sizes[0]
-        if back > 1e-9 and not self.known:  # The step re-coupled the atoms, so this does too.
+        if back > 1e-9 and not (self.known or math.isnan(self.rate)):  # It re-coupled the atoms.
             raise self.failure(
                 "a step split its atoms, so no frame of the same atoms lies within it",
                 "Put the frames on multiples of the step, or use a smaller step.",

@@ -15,7 +15,8 @@ from wgf.geometry.measures import trusted_atoms
 from wgf.geometry.space import dot
 from wgf.problems import estimates, plane_estimates
 from wgf.problems.flow import Flow
-from wgf.solvers.features import unresolved
+from wgf.solvers.features import unresolved, within
+from wgf.solvers.paths import Move
 from wgf.solvers.protocol import Solver
 from wgf.solvers.stepper import Frame, Stepper
 from wgf.terms.functional import Functional
@@ -23,6 +24,8 @@ from wgf.terms.functional import Functional
 _MOST_WORK = 1e9  # Particle steps, which is some minutes.
 #: A stretch of steps between two estimates is at most this share of the time so far.
 _STRETCH = 0.02
+#: A feature matters to the steps from this height, as a share of the temperature.
+_FELT = 0.5
 # The first label of each stream of random numbers.
 _STEP_NOISE, _BRIDGE_NOISE = range(2)
 
@@ -46,7 +49,9 @@ class Langevin(Stepper):
         "increments",
     )
     constant_arrays = ("weights",)
-    sampled = estimated = True
+    sampled = estimated = scans_paths = True
+    #: Each step adds noise to the speed, so a kink in time gets no tiny ones.
+    shortest = 5e-7
 
     def __init__(
         self, flow: Flow, duration: float, solver: Solver, points: Array, weights: Array
@@ -56,6 +61,7 @@ class Langevin(Stepper):
         self.weights, self.mean_field = weights, flow.energy.mean_field.relaxed()
         self.hottest = flow.hottest(duration)
         self.share = float(np.sqrt(self.rtol))  # Of the shortest time scale, in one step.
+        self.panel_share = min(3 * self.share, 1.0)
         # Steps start short, because a start with a jump has an infinite slope.
         self.earlier, self.size = 0.0, self._diffusive_step() / 200
         measurable = len(points) >= estimates.FEWEST and np.ptp(weights) == 0
@@ -143,15 +149,55 @@ class Langevin(Stepper):
 
         return by_blocks(block, x)
 
-    def _next_time(self) -> float:
-        """Each step adds noise to the speed, so a jump in time gets no tiny ones."""
-        if self.fixed_step:
-            return self.next_fixed_time()
-        shortest = min(self.size, 1e-4 * self.duration)
-        return max(self.next_time(self.size), min(self.time + shortest, self.duration))
+    def course(self, size: float) -> tuple[Array, Array]:
+        return self.points[:64], np.zeros(self.points[:64].shape)
+
+    def _careful_step(self) -> float:
+        """The longest step in which noise cannot carry an atom through a feature."""
+        T, relief = self._temperature(self.time), self.mean_field.relief
+        met = (relief.heights > _FELT * T) & within(relief, self.space, self.points)
+        width = relief.widths[met].min(initial=self.narrowest_met)
+        return float((width / 2) ** 2 / (2 * T * np.max(self.space.mobility))) if T else np.inf
+
+    def _longest_step(self) -> float:
+        """If care would cost too much, the run goes on without it, and is in doubt."""
+        return careful if self._affords(careful := self._careful_step()) else np.inf
+
+    def _affords(self, step: float) -> bool:
+        return self.duration * max(self.points.size, 1000) < step * _MOST_WORK
+
+    def _clears_a_feature(self, drift: tuple[Array, Array], end: Array, h: float) -> bool:
+        """Whether the step is too long for a feature, or its drift alone clears one.
+
+        Whole moves show where features are, but to refuse those that cross would bias the noise.
+        """
+        now = self.mean_field.at(self.flow.start_time + self.time)
+        least, scale = _FELT * self._temperature(self.time), 1.0
+        if now.uncharted():
+            scale = float(np.linalg.norm(end[:256].std(0))) or 1.0
+            whole = Move(self.points, end, self.weights, h, self.steps, scale)
+            if self.meets_a_feature(now, whole, np.inf, least) and h > 1.01 * self._longest_step():
+                return True
+        if not (len(now.relief.places) or self.narrowest_met < np.inf):
+            return False
+        move = Move(*drift, self.weights, h, self.steps, scale)
+        return self._affords(self._careful_step()) and self.steps_over(now, move, least)
+
+    def _jump(self, later: float) -> None:
+        """Nothing moves while the energy jumps."""
+        self.earlier, self.time, self.steps = self.time, later, self.steps + 1
+        self.before, self.increments = self.points, np.zeros(3)
+        self.work += self._work(self.points, later)
+        if self.measured and (self.line is not None or self.planar):
+            self.rates = self._estimates(self.points, self._diffusive_step())[1:]
+            self.reckoned = np.array([self.earlier, later])
 
     def advance(self, target: float) -> None:
-        fixed, space, later = self.fixed_step, self.space, self._next_time()
+        fixed, space = self.fixed_step, self.space
+        size = min(self.size, self._longest_step())
+        later = self.next_fixed_time() if fixed else self.next_time(size)
+        if self.jumping:
+            return self._jump(later)
         h = later - self.time
         rounding = fixed or self._diffusive_step() if self.mean_field.steep else h
         with np.errstate(all="ignore"):
@@ -165,7 +211,7 @@ class Langevin(Stepper):
                 self._drift(predicted, self.time, rounding) if self.mean_field.driven else second
             )
             change = np.sqrt(square(moved - first) / (square(first) + 1e-300))
-            x = self._diffuse(x + h / 2 * (first + second), h, 1)
+            drift, x = (x, predicted), self._diffuse(x + h / 2 * (first + second), h, 1)
         if not self.mean_field.smooth:  # Then that is the root of the share that meets a jump.
             change *= min(change, 1.0)
         if fixed and not (change < 2 and np.isfinite(np.sum(x))):  # Heun's limit of stability.
@@ -174,6 +220,9 @@ class Langevin(Stepper):
             )
         if not fixed and not (change < 4 * self.share and np.isfinite(np.sum(x))):
             self.size = h / 4
+            return
+        if not fixed and self._clears_a_feature(drift, x, h):
+            self.size = h / 2
             return
         if self.mean_field.steep:
             atoms = trusted_atoms(x, self.weights, space)
@@ -235,11 +284,13 @@ class Langevin(Stepper):
 
     def doubts(self, frame: Frame) -> Doubt:
         doubts = super().doubts(frame)
+        if self.narrowest_met < np.inf and self.time - self.earlier > 4 * self._careful_step():
+            doubts |= Doubt.FEATURE
         if self.space.size > 1 or not self.steps:
             return doubts
         # Noise carries an atom this far in a step, and a feature must take a few steps to cross.
         length = np.sqrt(2 * self._temperature(self.time) * (self.time - self.earlier)) / 3
-        return doubts | unresolved(self.flow.energy_at(self.time), self.space, self.points, length)
+        return doubts | unresolved(self.flow, self.time, self.points, length)
 
     def frame(self, time: float) -> Frame:
         x, work, space = self.points, self.work, self.space

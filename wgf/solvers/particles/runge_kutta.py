@@ -15,9 +15,9 @@ from wgf.geometry import fisher_rao
 from wgf.geometry.measures import Atoms, normalised_weights, trusted_atoms
 from wgf.geometry.space import dot
 from wgf.problems.flow import Flow
-from wgf.solvers.features import steps_over
 from wgf.solvers.kinks import Traps, merged
 from wgf.solvers.particles.atoms import AtomStepper
+from wgf.solvers.paths import Move
 from wgf.solvers.protocol import Solver
 from wgf.solvers.step_control import SMALL_MOTION, step_factor
 from wgf.solvers.stepper import ROUND_OFF, Frame
@@ -62,6 +62,7 @@ class RungeKutta(AtomStepper):
         "gains_before",
         "gains",
     )
+    scans_paths = True
 
     def __init__(
         self,
@@ -171,12 +172,17 @@ class RungeKutta(AtomStepper):
             self._combined(start, step.velocities, step.growths, shares, step.closed)
         )
 
+    def course(self, size: float) -> tuple[Array, Array]:
+        return self.points, size * self.velocity
+
     def advance(self, target: float) -> None:
         later = self.next_fixed_time() if self.fixed_step else self.next_time(self.size)
         h = later - self.time
         with np.errstate(all="ignore"):
             step = self._try(State(self.points, self.gains), self.time, later)
-            accepted = self._stable(step, later) if self.fixed_step else self._accurate(step, h)
+            accepted = (self.jumping and np.isfinite(step.energy)) or (
+                self._stable(step, later) if self.fixed_step else self._accurate(step, h)
+            )
         if not accepted:
             return
         if self.mean_field.steep:
@@ -201,7 +207,7 @@ class RungeKutta(AtomStepper):
             slope = max(slope, h * min(rates))
         self.increments = np.array([speed, slope])
         self.totals = self.totals + self.increments
-        self.work += self._work(step, 1.0)
+        self.work += self._work(step, self.time)
         zigzag = 0.0
         if not self.mean_field.smooth:
             turns = (self.space.squared_norms(v - step.velocities[0]) for v in step.velocities[1:])
@@ -214,12 +220,13 @@ class RungeKutta(AtomStepper):
             return fisher_rao.between_atoms(a, b, self.felt.birth_death)
         return dot(a.weights, self.space.squared_norms(self.space.log(a.points, b.points)))
 
-    def _work(self, step: _Step, fraction: float) -> float:
-        """Over the first part of the last step, extrapolated as the speed is."""
+    def _work(self, step: _Step, late: float) -> float:
+        """Over the last step up to a time, extrapolated as the speed is."""
         if not self.felt.driven:
             return 0.0
+        early = self.earlier
+        fraction = (late - early) / (self.time - early)
         a, b, c = (self._dense(step, fraction * s) for s in (0, 0.5, 1))
-        early, late = self.earlier, self.time - (1 - fraction) * (self.time - self.earlier)
         work, half = self.felt.work, (early + late) / 2
         return (
             4 * (work(a, b, early, half) + work(b, c, half, late)) - work(a, c, early, late)
@@ -264,11 +271,18 @@ class RungeKutta(AtomStepper):
         rose = must_fall and step.energy > self.energy + self._round_off()
         if not np.isfinite(error + step.energy) or (rose and error > 1e-6):
             error = max(32.0, np.nan_to_num(error, nan=1e9))  # 2^5, which halves the step.
-        now = self.felt.energy_at(self.time).mean_field
-        if error <= 1 and steps_over(now, self.space, self.points, step.end.points):
+        if error <= 1 and self._clears_a_feature(step.end.points, h):
             error = 32.0
         self.size = float(h * step_factor(max(error, 1e-10), 4, 0.2, 5.0))
         return bool(error <= 1)
+
+    def _clears_a_feature(self, after: Array, h: float) -> bool:
+        now = self.felt.energy_at(self.time).mean_field
+        if not (len(now.relief.places) or now.uncharted()):
+            return False
+        scale = self.length + np.sqrt(self._square(after - self.origin))
+        weights = self._weights(self.gains)
+        return self.steps_over(now, Move(self.points, after, weights, h, self.steps, scale))
 
     def frame(self, time: float) -> Frame:
         atoms, value = self._atoms(State(self.points, self.gains)), self.energy
@@ -286,5 +300,5 @@ class RungeKutta(AtomStepper):
                 (1 - s) * first - s * last
             )
             totals = totals - self.increments + np.clip(done, 0, self.increments)
-            work += self._work(step, s) - self._work(step, 1.0)
+            work += self._work(step, time) - self._work(step, self.time)
         return self._frame_of(atoms, self.before, value, totals, work)

@@ -15,7 +15,6 @@ from wgf._base.jit import helper
 from wgf.geometry.measures import Atoms
 from wgf.problems.flow import Flow
 from wgf.problems.metric import mean_rate
-from wgf.solvers.features import steps_over
 from wgf.solvers.particles.runge_kutta import RungeKutta, State
 from wgf.solvers.step_control import SMALL_MOTION, step_factor
 from wgf.solvers.stepper import Frame
@@ -129,6 +128,7 @@ class Switching(RungeKutta):
             self._remember()
             self.slopes[:], h = np.nan, self.time - self.earlier
             count = mode.tally + 1 if self._stiffness() > _STIFF else max(mode.tally - 0.5, 0)
+            count *= not self.jumping  # The past is then no guide.
             room = self.time * _LONGEST > 2 * h and self.duration - self.time > _WORTH_IT * h
             if count >= mode.patience and room:
                 self.mode, self.size = _Mode(1, 0, mode.patience, h, self.time), h / 2
@@ -154,6 +154,9 @@ class Switching(RungeKutta):
 
     def _implicit_step(self) -> None:
         later = self.next_time(min(self.size, _LONGEST * self.time))
+        if self.jumping:
+            self.mode, self.size = _Mode(patience=self.mode.patience), self.mode.explicit
+            return
         h, times, calls = later - self.time, self.times.tolist(), list[Any]()
 
         def rates(_: None, y: Array) -> Array:
@@ -178,9 +181,8 @@ class Switching(RungeKutta):
         count, evaluations = self.mode.tally + 1, self.mode.evaluations + len(calls)
         self.mode = self.mode._replace(tally=count, evaluations=evaluations)
         end, velocity, growth, energy = calls[-1]
-        now = self.felt.energy_at(self.time).mean_field
         rose = energy > self.energy + self._round_off() and not self.felt.driven
-        if not found or rose or steps_over(now, self.space, self.points, end.points):
+        if not found or rose or self._clears_a_feature(end.points, h):
             self.size = h / 2
             return
         error = math.sqrt((y - forecast) @ (y - forecast)) * length / (later - times[-1]) / allowed
