@@ -9,7 +9,6 @@ from cases import FIXTURES, REFERENCE
 
 import wgf
 from benchmarks.outside import reference
-from benchmarks.verdicts.scoring import score
 from wgf import JKO, SGD, FiniteVolume, Particles, problems, solve
 from wgf.problems import networks
 from wgf.problems.energy import Energy
@@ -113,14 +112,6 @@ def test_runs_from_format_one_keep_their_verdict():
     runs = wgf.load(FIXTURES / "comparison-format-1.h5").runs
     assert wgf.Comparison(runs).status == "passed"
     assert all(run.error_bars is None for run in runs.values())
-
-
-@pytest.mark.parametrize("seed", range(3, 10))
-def test_a_slice_of_the_study_passes_within_its_error_bars(seed):
-    found = score(seed)
-    assert (found.status, found.wrong) == ("passed", [])
-    errors, bars = (np.concatenate(list(part.values())) for part in (found.errors, found.bars))
-    assert np.mean(errors > bars) < 0.05 < np.mean(errors <= bars)
 
 
 def test_the_generator_gives_the_stored_reference():

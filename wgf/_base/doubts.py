@@ -19,25 +19,21 @@ class Doubt(IntFlag):
 
     @property
     def causes(self) -> list[str]:
-        """For each doubt, its cause and the way out."""
+        """For each doubt, its cause, and any way out that does not depend on the problem."""
         return [cause for doubt, cause in _CAUSES.items() if doubt in self]
 
 
 _CAUSES = {
     Doubt.FEATURE: (
-        "V or U has a feature that is narrower than the cells or the steps, where there is mass. "
-        "Use FiniteVolume with more cells, or at T = 0 Particles."
+        "V or U has a feature that is narrower than the cells or the steps, where there is mass."
     ),
     Doubt.BARRIER: (
-        "a moving cell spans a barrier or a gap, so mass does not cross it at the right rate. "
-        "Use FiniteVolume."
+        "a moving cell spans a barrier or a gap, so mass does not cross it at the right rate."
     ),
-    Doubt.PINNED: (
-        "a bump is pinned to the grid, although a weak force should move it. Use many more cells."
-    ),
+    Doubt.PINNED: ("a bump is pinned to the grid, although a weak force should move it."),
     Doubt.SPLIT_ATOM: (
         "an atom sits on a repulsive kink, where the flow would spread it, but atoms cannot "
-        "split. Use FiniteVolume, or start from a narrow density."
+        "split. Start from a narrow density."
     ),
     Doubt.UNSTABLE: (
         "the flow left an unstable state on a disturbance no larger than this solver's round-off, "
@@ -57,7 +53,6 @@ _CAUSES = {
         "moving cells to hold."
     ),
     Doubt.TAILS: (
-        "fast diffusion makes heavy tails, in which blobs are too far apart to push each other. "
-        "Use FiniteVolume or JKO."
+        "fast diffusion makes heavy tails, in which blobs are too far apart to push each other."
     ),
 }

@@ -96,7 +96,7 @@ def lay_out(group: Any, record: Record, state_size: int) -> dict[str, int]:
     if (errors := record.errors) is not None:
         done, width = errors.total.shape
         about = {"quantities": [*header.quantities, "W2"], "frames": done, "causes": errors.causes}
-        group.attrs[ERROR_BARS] = json.dumps(about)
+        group.attrs[ERROR_BARS] = json.dumps(about | {"crossing": errors.crossing})
         for name, bars in ((ERROR_BARS, errors.total), (SAMPLING_BARS, errors.sampling)):
             padded = np.pad(bars, ((0, count - done), (0, 0)), constant_values=np.nan)
             create(name, [TIME, "quantity"], (count, width), data=padded)
@@ -114,7 +114,8 @@ def read_errors(group: Any, done: int) -> Errors | None:
     """A run's error bars, unless it has none or has gone on since they were computed."""
     if (about := attribute(group, ERROR_BARS)) is None or about["frames"] != done:
         return None
-    return Errors(group[ERROR_BARS][:done], group[SAMPLING_BARS][:done], about["causes"])
+    total, sampling = group[ERROR_BARS][:done], group[SAMPLING_BARS][:done]
+    return Errors(total, sampling, about["causes"], about.get("crossing"))
 
 
 def read_header(group: Any, version: int) -> Header:

@@ -43,12 +43,16 @@ class Errors(NamedTuple):
     """Error bars, the part of them that is due to sampling, and why they are unknown if they are.
 
     The arrays have a row for each frame, and a column for each of `Header.quantities` and then
-    for W2 on the one-dimensional coordinate.
+    for W2 on the one-dimensional coordinate. `crossing` is the bar of the time at which ``until``
+    ended the run. Bars are `rough` if they are good enough for the run's own goal, but lack W2 and
+    may come from a single companion.
     """
 
     total: Array
     sampling: Array
     causes: list[str]
+    crossing: float | None = None
+    rough: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,10 @@ class Header:
 
 @dataclass
 class Record:
-    """For each finished frame, a row of `table` and the arrays that change, in `frames`."""
+    """For each finished frame, a row of `table` and the arrays that change, in `frames`.
+
+    `origin` has the `values` at the start, which need not be a frame. A file does not hold it.
+    """
 
     header: Header
     requested: Array
@@ -125,6 +132,7 @@ class Record:
     table: Array
     frames: Sequence[Arrays]
     errors: Errors | None = None
+    origin: Array | None = None
 
     @property
     def columns(self) -> Columns:
@@ -139,9 +147,13 @@ class Record:
 
     @property
     def causes(self) -> list[str]:
-        """Why the run's error is unknown, if it is."""
-        doubts = Doubt(int(self.columns.doubts.max(initial=0)))
-        return list(dict.fromkeys([*doubts.causes, *(self.errors.causes if self.errors else ())]))
+        """Why the run's error is unknown or too large, if it is."""
+        return (self.errors and self.errors.causes) or self.doubts.causes
+
+    @property
+    def doubts(self) -> Doubt:
+        """The blind spots that the run has met."""
+        return Doubt(int(self.columns.doubts.max(initial=0)))
 
     @property
     def on_line(self) -> Sequence[Measure] | None:

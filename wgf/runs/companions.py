@@ -1,49 +1,144 @@
 """The other runs from which a run's error is estimated."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.errors import SolverError, muted
 from wgf.files.record import Record
+from wgf.geometry import symmetry
 from wgf.geometry.measures import Measure
 from wgf.geometry.transport import w2
-from wgf.runs.job import Job, ignore
-from wgf.runs.run import Run
+from wgf.problems.flow import Flow
+from wgf.runs.job import Job
+from wgf.runs.march import March
+from wgf.runs.terminal import interrupts
+from wgf.runs.times import without_slivers
 from wgf.solvers.protocol import Solver
 
 
 class Curves(NamedTuple):
-    """A run's `Record.values`, any measures on a line, and the steps up to each frame."""
+    """What error bars compare.
+
+    Attributes
+    ----------
+    values
+        A row for each frame, and a column for each of `Header.quantities`. If a level ends the
+        run, there is one more row for the moment of that crossing, and one more column for its
+        time. Each companion has its own such moment.
+    measures
+        On the line, if there is one, at the frames where W2 is wanted.
+    steps
+        Up to each frame.
+    """
 
     values: Array
-    measures: Sequence[Measure] | None
+    measures: Mapping[int, Measure]
     steps: Array
 
-    def distances(self, other: "Curves", frames: Array | None = None) -> Array:
-        """W2 to another run at each of `frames`, by default all; NaN if there is no line."""
-        frames = np.arange(len(self.values)) if frames is None else frames
-        if self.measures is None or other.measures is None:
-            return np.full(len(frames), np.nan)
-        return np.array([w2(self.measures[k], other.measures[k]) for k in frames.tolist()])
+    def distances(self, other: "Curves") -> Array:
+        """W2 to another run at each row, or NaN."""
+        distances = np.full(len(self.values), np.nan)
+        for k in self.measures.keys() & other.measures.keys():
+            distances[k] = w2(self.measures[k], other.measures[k])
+        return distances
 
     def gaps(self, other: "Curves") -> Array:
-        """The gap to another run in each quantity, and then in W2, with a row for each frame."""
+        """The gap to another run in each column, and then in W2."""
         return np.column_stack([np.abs(self.values - other.values), self.distances(other)])
 
 
-def curves_of(record: Record) -> Curves:
-    """What error bars compare."""
-    return Curves(record.values, record.on_line, record.columns.steps)
+@dataclass(frozen=True, eq=False)
+class Companions:
+    """Runs of a job that are read at the `times` of the run that they judge, which is `own`."""
+
+    job: Job
+    times: Array
+    own: Curves
+
+    @classmethod
+    def of(cls, job: Job, record: Record, frames: Array, in_w2: bool) -> "Companions":
+        """For the run in a record, at the `frames` with these indices."""
+        columns, values = record.columns, record.values[frames]
+        if columns.crossed[-1]:
+            values = _with_crossing(values, values[-1], columns.time[-1])
+        else:
+            job = replace(job, times=columns.time, until=None)
+        line = record.on_line if in_w2 else None
+        measures = {k: line[frame] for k, frame in enumerate(frames.tolist())} if line else {}
+        return cls(job, columns.time[frames], Curves(values, measures, columns.steps[frames]))
+
+    def on(self, flow: Flow) -> "Companions":
+        """Those of another flow."""
+        return replace(self, job=replace(self.job, flow=flow))
+
+    def run(self, solver: Solver, stops: Array | None = None, kept: Any = None) -> Curves:
+        """A run with no warnings and no balance.
+
+        Steps that land on frames land on `stops` too. It keeps its measures on the line at the
+        frames in `kept`, by default those at which `own` has them.
+        """
+        start, wanted = self.job.flow.start_time, self.own.measures if kept is None else kept
+        rows, measures, steps, crossing = [], {}, [], None
+        with muted(), interrupts() as heed:
+            march = March(self.job, solver, measured=False)
+            march.report = lambda now: heed()
+            march.stops = march.stops if stops is None else stops - start
+            for k, target in enumerate(without_slivers(self.times - start).tolist()):
+                reached, frame = march.reach(target)
+                if march.has_crossed(frame):
+                    crossing, march.until = (march.quantities(frame), start + reached), None
+                    frame = march.reach(target)[1]
+                rows.append(march.quantities(frame))
+                steps.append(frame.steps or march.stepper.steps)
+                if k in wanted and (line := _on_line(frame.measure, march.stepper.flow)):
+                    measures[k] = line
+            if march.until is not None:  # It crosses later, perhaps even after the job's end.
+                reached, frame = march.reach(float(march.elapsed[-1]))
+                reached = reached if march.has_crossed(frame) else march.until.foreseen()
+                crossing = march.quantities(frame), start + reached
+        values = np.array(rows)
+        if not np.isfinite(values[:, 0]).all():
+            raise SolverError("in a companion run, the risk is not finite.")
+        values = values if crossing is None else _with_crossing(values, *crossing)
+        return Curves(values, measures, np.array(steps))
+
+    def widened(self, gaps: Array) -> Array:
+        """`widened` between the start and any crossing, whose errors have other causes."""
+        between = slice(int(self.times[0] == self.job.flow.start_time), len(self.times))
+        gaps = gaps.copy()
+        gaps[between] = widened(gaps[between])
+        return gaps
 
 
-def companion(job: Job, solver: Solver, stops: Array | None = None) -> Curves:
-    """A run with no warnings and no balance. Steps that land on frames land on `stops` too."""
-    run = Run(replace(job, until=None), solver, ignore, measured=False)
-    if stops is not None:
-        run.stops = stops - job.flow.start_time
-    run.keep_in_memory()
-    run.finish()
-    return curves_of(run.record())
+def _on_line(measure: Measure, flow: Flow) -> Measure | None:
+    if measure.coordinates == 1:
+        return measure
+    if (coordinate := flow.reduction.coordinate) is None or symmetry.size(coordinate) > 1:
+        return None
+    return symmetry.project(measure, coordinate, None)
+
+
+def _with_crossing(values: Array, there: Array | list[float], time: float) -> Array:
+    return np.vstack([np.pad(values, ((0, 0), (0, 1))), [*there, time]])
+
+
+def widened(gaps: Array) -> Array:
+    """Gaps without their dips, since an error that changes sign is not known to vanish there.
+
+    Each frame gets at least 30% of its neighbour's gap, and nearly all of it among many frames.
+    But an error that sets in later says little of the frames before it, so from later frames a
+    gap grows to three times the largest so far at most.
+    """
+    if len(gaps) < 2:
+        return gaps
+    # In logarithms the shares add up, and a running maximum carries them along.
+    fall = np.arange(len(gaps)) * min(-np.log(0.3), 12 / len(gaps))
+    with np.errstate(divide="ignore"):
+        logs = np.log(gaps).T
+    earlier = np.exp(np.fmax.accumulate(logs + fall, -1) - fall).T
+    later = np.exp(np.fmax.accumulate((logs - fall)[..., ::-1], -1)[..., ::-1] + fall).T
+    return np.fmax(earlier, np.fmin(later, 3 * np.fmax.accumulate(gaps)))

@@ -3,31 +3,36 @@
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Literal
 
 from numpy.typing import ArrayLike
 
-from wgf._base import checks
 from wgf._base.checks import Array
-from wgf._base.errors import warn
 from wgf._base.threads import serial_blas
 from wgf.files import reading, storage, writing
-from wgf.files.record import Record
 from wgf.geometry.measures import Atoms, Density, Measure
 from wgf.problems.continuation import continued
 from wgf.problems.flow import Flow
+from wgf.problems.networks import as_stored
 from wgf.problems.observables import as_observables
 from wgf.problems.problem import Problem, as_flow
-from wgf.runs.accuracy import refine
-from wgf.runs.finish import Attempts, finished, judged
-from wgf.runs.job import Job, ignore
-from wgf.runs.resume import require_same_run, with_stored_resolution, with_stored_settings
+from wgf.runs.finish import Attempts
+from wgf.runs.goal import Goal
+from wgf.runs.job import Job
+from wgf.runs.resume import (
+    for_a_file,
+    require_same_run,
+    with_stored_resolution,
+    with_stored_settings,
+)
 from wgf.runs.run import Run
 from wgf.runs.terminal import interrupts
 from wgf.runs.times import as_times
-from wgf.runs.trajectory import Trajectory, record_of
+from wgf.runs.trajectory import Trajectory, job_of, record_of
+from wgf.runs.vouching import vouched
 from wgf.solvers.protocol import Solver, as_solver
 
 
@@ -38,7 +43,7 @@ def solve(
     *,
     start: Trajectory | Measure | None = None,
     until: tuple[str, float] | None = None,
-    accuracy: float | None = None,
+    accuracy: float | Literal[False] | None = None,
     out: str | PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -60,10 +65,13 @@ def solve(
         ``(name, level)``. The run ends where ``"risk"``, ``"energy"`` or an observable first
         crosses the level, with a last frame there. If it never does, there is a warning.
     accuracy
-        Refine the solver's settings until every error bar is at most this. If that is out of
-        reach, a warning says why, and the result is the best run. `out` gets each better run whole.
+        By default, the settings that were left to the library are refined until each error bar is
+        within 1% of the range that its quantity covers, or within the sampling error. A number
+        refines any setting until every bar is at most that; if it is out of reach, a warning says
+        why, and the result is the best run. False takes the first guess, unchecked.
     out
-        An HDF5 file that gets each frame as it is finished. Memory then stays flat.
+        An HDF5 file that gets each frame as it is finished. Memory then stays flat. The checked
+        run then replaces it, with its error bars.
     resume
         Go on from the last whole frame in `out`, if that file exists, to the same bits as an
         uninterrupted run. Settings that were left to the library come from the file.
@@ -76,6 +84,10 @@ def solve(
 
     Raises
     ------
+    AccuracyError
+        If the default accuracy is out of reach. Its ``trajectory`` is the best run.
+    BlowUp
+        If the flow ends in a collapse, with the ``time`` of that and its ``error``.
     SolverError
         If the run cannot go on. Its ``trajectory`` holds the finished frames, as does that of a
         ``KeyboardInterrupt``.
@@ -87,46 +99,48 @@ def solve(
     resume = resume and path is not None and path.is_file()
     if path is not None and not resume:
         storage.require_free(path, overwrite)
-    job = Job(problem, replace(flow, frames=tuple(frames.tolist())), frames, recorded, until)
-    if accuracy is not None and accuracy is not False:
-        accuracy = checks.number(accuracy, "accuracy", above=0)
-        return _to_accuracy(job, solver, accuracy, path, resume, progress)
+    job = Job(problem, flow, frames, recorded, until)
+    goal, attempts = Goal.of(accuracy, solver), Attempts(job, progress, path)
     with serial_blas(), interrupts(), ExitStack() as stack:
-        if path is None or not resume:
-            run = Run(job, solver, warn)
+        keep: Callable[[Trajectory], None] = lambda best: None
+        if path is not None and resume:
+            held = stack.enter_context(open(path, "r+b", buffering=0))
+            stack.callback(storage.release, held)
+            run, done = _resumed(job, solver, writing.Reopened(held, path), goal)
+            keep = partial(_store, path, held)
+        else:
+            run, done = Run(job, solver), None
             run.keep_in_memory() if path is None else run.stream_to(path, overwrite, stack)
-            return finished(run, progress)
-        stored = writing.Reopened(stack.enter_context(open(path, "r+b", buffering=0)), path)
-        if flow.noise_key and not stored.record.header.noise_key:  # It began in format 1.
-            job = replace(job, flow=replace(flow, keyed_noise=False))
-        run = Run(job, solver, warn)
-        if (older := with_stored_settings(solver, run.header, stored.record.header)) is not None:
-            run = Run(job, older, warn)
-        require_same_run(path, stored.record, run.record(), run.job)
-        if stored.record.complete:
-            return judged(Trajectory(stored.record, run.job, run.stepper.solver), warn)
-        run.take_over(stored, stack)
-        return finished(run, progress)
+            keep = keep if run.file is None else partial(_store, run.file[1], run.file[0].file)
+        return vouched(done or run, goal, attempts, keep)
 
 
-def _to_accuracy(
-    job: Job, solver: Solver, accuracy: float, path: Path | None, resume: bool, progress: Any
-) -> Trajectory:
-    """Refine from the solver's settings, or from the best run so far in a file."""
-    attempts, run = Attempts(job, progress), None
-    if resume and path is not None:
-        if not isinstance(stored := reading.read(path), Record):
-            raise ValueError(f"{path} holds a comparison, which cannot be resumed.")
-        solver = with_stored_resolution(solver, stored.header)
-        asked = Run(job, solver, ignore)
-        require_same_run(path, stored, asked.record(), asked.job)
-        run = Trajectory(stored, asked.job, asked.stepper.solver) if stored.complete else None
-    keep = lambda best: best.save(path, overwrite=True) if path is not None else None
-    best, shortfall = refine(run or attempts.run(solver), accuracy, attempts.run, keep)
-    attempts.warn_of(best)
-    if shortfall is not None:
-        warn(shortfall)
-    return best
+def _store(path: Path, held: IO[bytes], run: Trajectory) -> None:
+    """Replace the claimed file by a run, which then reads its frames from the new one."""
+    record = record_of(run)
+    writing.save(path, for_a_file(record, job_of(run)), True, held)
+    with reading.opened(held, path) as file:
+        record.frames = reading.read_record(held, path, file).frames
+
+
+def _resumed(
+    job: Job, solver: Solver, stored: writing.Reopened, goal: Goal | None
+) -> tuple[Run, Trajectory | None]:
+    """The run that goes on with a file, and what the file holds if that is complete."""
+    header = stored.record.header
+    flow = as_stored(job.flow, header.problem)
+    if flow.noise_key and not header.noise_key:  # It began in format 1.
+        flow = replace(flow, keyed_noise=False)
+    if goal is not None and goal.accuracy is not None:
+        solver = with_stored_resolution(solver, header)
+    run = Run(job := replace(job, flow=flow), solver)
+    if (older := with_stored_settings(solver, run.header, header)) is not None:
+        run = Run(job, older)
+    require_same_run(stored.path, stored.record, run.record(), run.job)
+    if not stored.record.complete:
+        run.take_over(stored)
+        return run, None
+    return run, Trajectory(replace(stored.record, origin=run.origin), run.job, run.stepper.solver)
 
 
 def _from_its_start(flow: Flow, times: ArrayLike, start: Any) -> tuple[Flow, Array]:

@@ -1,7 +1,6 @@
 """How far a run is from the continuous flow."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,29 +9,42 @@ from wgf._base.doubts import Doubt
 from wgf._base.errors import SolverError, warn
 from wgf._base.threads import serial_blas
 from wgf.files.record import Errors, Record
-from wgf.geometry.grid import Grid
-from wgf.geometry.measures import Atoms, Density, trusted_atoms
-from wgf.geometry.transport import w2
-from wgf.runs.companions import curves_of
+from wgf.geometry.measures import Atoms
+from wgf.problems.flow import Flow
+from wgf.runs.companions import Companions
 from wgf.runs.job import Job
-from wgf.runs.refinement import Parts, by_refinement
-from wgf.runs.replicas import by_replicas
-from wgf.runs.terminal import interrupts
+from wgf.runs.refinement import Parts, by_one_companion, by_refinement, error_of_rule
+from wgf.runs.remedies import with_remedies
+from wgf.runs.replicas import by_replicas, error_of_draws
+from wgf.runs.shared_errors import with_shared_errors
+from wgf.runs.thinning import filled_in, telling_frames
 from wgf.runs.trajectory import Trajectory, job_of, record_of
-from wgf.solvers.jko.barriers import low_ground
 from wgf.solvers.protocol import Solver
-from wgf.solvers.resolution import TOO_ROUGH, roughness
 
 #: No bar is below this share of its quantity's size, which is how well V and U are known.
 _ROUND_OFF = 1e-12
-#: In the plane, none of an observable is below this share of rtol times the largest of them.
-_UNSOLVED = 0.01
+
+
+class Estimate(NamedTuple):
+    """A run's bars by their source, as a goal judges them.
+
+    The columns are the quantities, and then any crossing time. The rows are the frames, but at a
+    crossing each companion is read at its own. If the bars are not `known`, `doubts` has any blind
+    spots that are the reason.
+    """
+
+    parts: Parts
+    round_off: Array
+    known: bool
+    doubts: Doubt
+    rough: bool
 
 
 def error_bars(run: Trajectory) -> dict[str, Array]:
     """Estimate the distance of the risk, the energy and each observable from the flow's.
 
-    It solves the problem again a few times, at other resolutions and with other seeds. The bars
+    A run that `solve` has checked has them already. For another, it solves the problem again a
+    few times, at other resolutions and with other seeds. The bars
     cover the error in space and in time, and four standard errors of any sampling. They are
     infinite if the run has met a blind spot, of which there is a warning. The result stays
     with the run as ``run.error_bars``, and `save` stores it.
@@ -40,7 +52,8 @@ def error_bars(run: Trajectory) -> dict[str, Array]:
     Returns
     -------
     dict
-        From each name to an array with a value for each frame.
+        From each name to an array with a value for each frame; and if ``until`` ended the run,
+        from ``"crossing"`` to one number.
     """
     if not isinstance(run, Trajectory):
         raise TypeError(f"run must be a result of wgf.solve, but it is a {type(run).__name__}.")
@@ -53,118 +66,93 @@ def error_bars(run: Trajectory) -> dict[str, Array]:
         if not len(run.times):
             raise ValueError("This run has no finished frame. Resume it first.")
         estimate(run)
-        errors = record_of(run).errors
-        assert errors is not None
-        for cause in errors.causes:
+        record = record_of(run)
+        for cause in [] if record.doubts else record.causes:  # A run warns of its own doubts.
             warn(f"The error of this run is unknown: {cause}")
     assert run.error_bars is not None
     return run.error_bars
 
 
-def estimate(run: Trajectory) -> Parts:
-    """Give a run, which must have its job, its error bars. Return them by their source."""
-    record, job = record_of(run), job_of(run)
-    assert job is not None
-    job, causes = replace(job, times=run.times), []
-    unknown = np.full(np.add(record.values.shape, (0, 1)), np.inf)
-    parts = Parts(unknown, unknown, np.zeros(unknown.shape))
-    try:
-        if not record.columns.doubts.any():  # Companions would share the blind spot.
-            with serial_blas(), interrupts():
-                parts, doubt = _parts(job, run.solver, record)
-            causes = doubt.causes
-    except SolverError as error:
-        causes = [str(error)]
-    values = np.column_stack([record.values, np.zeros(len(run.times))])
-    size = np.abs(np.nan_to_num(values, posinf=0)).max(0)
-    size[:2] += job.flow.energy.mean_field.magnitude
-    total = parts.space + parts.time + parts.sampling + _ROUND_OFF * size
-    total[:] = np.inf if causes else total
-    total[~np.isfinite(values)] = np.nan
-    record.errors = Errors(total, parts.sampling, causes)
-    return parts
+def can_estimate(solver: Solver, record: Record) -> bool:
+    """Whether a solver has the settings that its companions need."""
+    return _lacks(solver, record) is None
 
 
-def _parts(job: Job, solver: Solver, record: Record) -> tuple[Parts, Doubt]:
-    own, first, start = curves_of(record), record.measure(0), job.flow.start
-    count = len(first.nodes()[1])
+def _lacks(solver: Solver, record: Record) -> str | None:
     if solver.refined(2) == solver:
-        raise SolverError(
+        return (
             f"{solver.name} has no setting to refine. Name its settings n, cells, step or rtol, "
             "or give it a method `refined`."
         )
-    with np.errstate(invalid="ignore"):  # An energy may be infinite or unknown.
-        if record.header.sampled:
-            if "seed" not in solver.settings():
-                raise SolverError(f"{solver.name} is random, but has no setting `seed` to vary.")
-            return by_replicas(job, solver, own, count)
-        given = isinstance(first, Atoms) and isinstance(start, Atoms)
-        parts = by_refinement(job, solver, own, not given and solver.in_space(2) != solver)
-    if isinstance(first, Density) and "masses" in record.header.shapes and record.constants:
-        parts = parts._replace(space=np.maximum(parts.space, _within_a_cell(job, record)))
-    if isinstance(first, Grid):  # Its iterations stop short, and so break a symmetry a little.
-        size = np.abs(own.values[:, 2:]).max(initial=0)
-        parts.time[:, 2:] += _UNSOLVED * (solver.settings().get("rtol") or 0) * size
-    if (misplaced := record.columns.misplaced).any():
-        moved = misplaced[:, None] * (ranges := _ranges(job, record))
-        moved[:, -1] = np.sqrt(misplaced) * ranges[-1]
-        parts = parts._replace(space=parts.space + moved)
-    return parts, Doubt.NONE
+    if record.header.sampled and "seed" not in solver.settings():
+        return f"{solver.name} is random, but has no setting `seed` to vary."
+    return None
 
 
-def _within_a_cell(job: Job, record: Record) -> Array:
-    """What moving the spikes of a density by one cell of its grid would change.
+def has_own_atoms(flow: Flow, record: Record) -> bool:
+    """Whether a run moves the very atoms of its start without noise, and so is exact in space."""
+    atoms = isinstance(flow.start, Atoms) and record.header.measure == Atoms.__name__
+    return atoms and not record.header.sampled
 
-    A spike's error depends on where in its cell it should be, which follows no power law.
+
+def estimate(run: Trajectory, rough: bool = False, in_w2: bool = True) -> Estimate:
+    """Give a run, which must have its job, its error bars.
+
+    With `rough`, those of a deterministic run come from one companion, at some of the frames.
     """
-    changes = np.zeros(np.add(record.values.shape, (0, 1)))
-    observables = {**job.flow.observables, **job.observables}
-    for k, time in enumerate(job.times.tolist()):
-        assert isinstance(cells := record.measure(k), Density)
-        masses = cells.masses
-        spikes = np.minimum(masses, rough := roughness(masses))
-        if rough.sum() < TOO_ROUGH:  # A smooth density may still have a spike that has just begun.
-            spikes[rough < masses / 2] = 0
-        if spikes.sum() < 2e-3:
-            continue
-        form = job.flow.energy.risk_terms.on(cells)
-        risk, psi = form(masses, time)
-        readers = [observables[name] for name in record.header.quantities[2:]]
-        for other in _with_spikes_moved(cells, spikes):
-            gaps = [abs(form(np.where(psi == np.inf, 0.0, other.masses), time)[0] - risk)] * 2
-            gaps += [abs(read(other) - read(cells)) for read in readers]
-            changes[k] = np.maximum(
-                changes[k], [*gaps, w2(other, cells) if masses.ndim == 1 else 0]
-            )
-    return changes
+    record, job, solver = record_of(run), job_of(run), run.solver
+    assert job is not None
+    values, crossed, doubts = record.values, run.crossing is not None, record.doubts
+    rough = rough and not (record.header.sampled or doubts)
+    unknown = np.full(np.add(values.shape, (crossed, crossed + 1)), np.inf)
+    parts, causes = Parts.of(space=unknown), list(filter(None, [_lacks(solver, record)]))
+    try:
+        if not (doubts or causes):  # Companions would share the blind spot.
+            with serial_blas(), np.errstate(invalid="ignore"):  # An energy may be infinite.
+                parts, doubts = _parts(job, solver, record, rough, in_w2)
+    except (SolverError, ValueError) as error:
+        causes = [f"a coarser run fails: {error}"]
+    causes += with_remedies(doubts, job.flow, solver)
+    size = np.abs(np.nan_to_num(values, posinf=0)).max(0)
+    size[:2] += job.flow.energy.mean_field.magnitude
+    round_off = max(_ROUND_OFF, 10 * job.flow.round_off) * np.append(
+        size, [run.crossing] * crossed + [0.0]
+    )
+    total = unknown if causes else sum(parts) + round_off
+    count, width = values.shape
+    crossing = float(total[-1, width]) if crossed else None
+    shown = lambda bars: bars[:count, [*range(width), -1]]
+    record.errors = Errors(
+        shown(total), shown(parts.sampling), causes, crossing, not (in_w2 or record.header.sampled)
+    )
+    record.errors.total[:, :width][~np.isfinite(values)] = np.nan
+    judged = (_as_judged(part, job.flow, record) for part in parts)
+    return Estimate(Parts(*judged), round_off[:-1], not causes, doubts, rough)
 
 
-def _with_spikes_moved(cells: Density, spikes: Array) -> Iterator[Density]:
-    """By one cell along each axis: up, down, outward and inward."""
-    for k, count in enumerate(spikes.shape):
-        index, lines = np.arange(count), np.moveaxis(spikes, k, 0)
-        outward = np.where(
-            index > np.moveaxis(cells.masses, k, -1).reshape(-1, count).sum(0) @ index, 1, -1
-        )
-        for shift in (1, -1, outward, -outward):
-            moved = np.zeros(lines.shape)
-            np.add.at(moved, np.clip(index + shift, 0, count - 1), lines)
-            moved = np.moveaxis(moved, 0, k)
-            yield cells.with_masses(cells.masses - spikes + moved)
+def _as_judged(bars: Array, flow: Flow, record: Record) -> Array:
+    """Without W2, and without the bars that no resolution would make small."""
+    bars, (count, width) = bars[:, :-1].copy(), record.values.shape
+    bars[:count, :width][~np.isfinite(record.values)] = 0
+    if len(bars) > count:  # However good the time of a sudden crossing is, a frame there is not.
+        bars[count - 1] = bars[:count, width] = 0
+    if flow.diffusive and isinstance(flow.start, Atoms):  # Their energy is infinite.
+        bars[:count, 1][record.columns.time == flow.start_time] = 0
+    return bars
 
 
-def _ranges(job: Job, record: Record) -> Array:
-    """How much each quantity changes for a unit of mass that is carried from well to well."""
-    measure = record.measure(len(record.table) - 1)
-    energy = job.flow.energy.at(job.times[-1])
-    (x, weights), places = measure.nodes(), low_ground(energy, job.flow.space, measure)
-    share, observables = 1e-3, {**job.flow.observables, **job.observables}
-    weights = np.append((1 - share) * weights, share)
-    mixtures = [trusted_atoms(np.append(x, place), weights, measure.space) for place in places]
-    rates = [
-        np.ptp([observables[name](mixture) for mixture in mixtures]) / share
-        for name in record.header.quantities[2:]
-    ]
-    heights = np.ptp(energy.psi(places, measure))
-    # An empty well is worth several T of entropy.
-    return np.array([heights, heights + 10 * energy.internal.temperature, *rates, np.ptp(places)])
+def _parts(
+    job: Job, solver: Solver, record: Record, rough: bool, in_w2: bool
+) -> tuple[Parts, Doubt]:
+    frames = telling_frames(record) if rough else np.arange(len(record.table))
+    companions, doubts = Companions.of(job, record, frames, in_w2), Doubt.NONE
+    last = record.measure(len(record.table) - 1)
+    if record.header.sampled:
+        parts, doubts = by_replicas(companions, solver, len(last.nodes()[1]))
+    else:
+        in_space = not has_own_atoms(job.flow, record) and solver.in_space(2) != solver
+        parts = (by_one_companion if rough else by_refinement)(companions, solver, in_space)
+        parts = with_shared_errors(parts, job, solver, record, frames)
+        parts = parts._replace(sampling=parts.sampling + error_of_draws(companions, solver))
+    parts = parts._replace(rule=parts.rule + error_of_rule(companions, solver, last))
+    return Parts(*filled_in(np.array(parts), frames, record)), doubts

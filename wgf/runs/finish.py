@@ -1,31 +1,39 @@
 """Taking a run to its end, and what the user hears of it there."""
 
-from collections.abc import Callable
+import math
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from wgf._base.errors import Unsuitable, warn
 from wgf._base.threads import serial_blas
 from wgf.geometry.measures import Measure
-from wgf.runs.job import Job, Warn
+from wgf.runs.job import Job
 from wgf.runs.run import Run
 from wgf.runs.terminal import interrupts, progress_bar
 from wgf.runs.trajectory import Trajectory, record_of
-from wgf.solvers.protocol import Solver
+from wgf.solvers.protocol import Solver, written
 
 
-def finished(run: Run, progress: bool | None, most_steps: float = float("inf")) -> Trajectory:
+def finished(
+    run: Run, progress: bool | None, most_steps: float = math.inf, most_seconds: float = math.inf
+) -> Trajectory:
     """Compute the frames that are missing. An exception carries those so far."""
-    stepper, start = run.stepper, run.flow.start_time
+    stepper, start, began = run.stepper, run.flow.start_time, time.process_time()
 
     def report(elapsed: float) -> None:
         heed()
         show(start + elapsed)
-        if stepper.steps > most_steps:
+        if stepper.steps > most_steps or time.process_time() - began > most_seconds:
             raise Unsuitable(
-                f"it had reached t = {start + elapsed:.3g} after {most_steps:,.0f} steps. Pass the "
-                "solver yourself to run it to the end."
+                f"it had only reached t = {start + elapsed:.3g} after {stepper.steps:,} steps. "
+                f"Pass {written(stepper.solver)} yourself to run it to the end."
             )
 
-    run.report = report
+    run.march.report = report
     try:
         with (
             interrupts() as heed,
@@ -35,14 +43,16 @@ def finished(run: Run, progress: bool | None, most_steps: float = float("inf")) 
     except (Exception, KeyboardInterrupt) as error:
         error.trajectory = Trajectory(run.record(), run.job, stepper.solver)  # type: ignore[union-attr]
         raise
-    return judged(Trajectory(run.record(), run.job, stepper.solver), run.warn)
+    result = Trajectory(run.record(), run.job, stepper.solver)
+    run.warnings += closing_warnings(result)
+    return result
 
 
-def judged(run: Trajectory, warn: Warn) -> Trajectory:
-    """Warn of a failed balance, and of a level that was never crossed."""
+def closing_warnings(run: Trajectory) -> Iterator[str]:
+    """Of a failed balance, and of a level that was never crossed."""
     header = record_of(run).header
     if (balance := run.balance).status == "failed":
-        warn(
+        yield (
             f"This {header.solver_name} run fails the energy balance, with a residual of "
             f"{balance.residual:.2g} against {balance.tolerance:.2g}, so it is not yet the "
             "gradient flow. Use a smaller step or rtol, or more cells or atoms."
@@ -50,37 +60,60 @@ def judged(run: Trajectory, warn: Warn) -> Trajectory:
     if header.until is not None and run.crossing is None:
         name, level = header.until
         last = record_of(run).values[-1, header.quantities.index(name)]
-        warn(
+        yield (
             f"The {name} never crossed until's level of {level:g}, and is {last:.6g} at "
             f"t = {run.times[-1]:g}. This is the whole run; to go on, pass it as start=."
         )
-    return run
 
 
 class Attempts:
-    """Runs of one job, of which only the one that is kept gives its warnings."""
+    """Runs of one job, of which only the one that is kept gives its warnings.
 
-    def __init__(self, job: Job, progress: bool | None = None) -> None:
-        self.job, self.progress = job, progress
-        self._messages: dict[Solver, list[str]] = {}
+    With `beside`, the frames are held in a nameless file in that file's folder, and not in memory.
+    """
+
+    def __init__(self, job: Job, progress: bool | None = None, beside: Path | None = None) -> None:
+        self.job, self.progress, self.beside = job, progress, beside
+        self._messages: WeakKeyDictionary[Trajectory, list[str]] = WeakKeyDictionary()
+        self._seconds: WeakKeyDictionary[Trajectory, float] = WeakKeyDictionary()
 
     def run(
         self,
         solver: Solver,
-        most_steps: float = float("inf"),
+        job: Job | None = None,
+        most_steps: float = math.inf,
+        most_seconds: float = math.inf,
         vet: Callable[[Measure], None] | None = None,
     ) -> Trajectory:
-        """One attempt, in memory. `vet` sees each frame, and may refuse it."""
-        messages: list[str] = []
-        with serial_blas(), interrupts():
-            run = Run(self.job, solver, messages.append)
-            run.keep_in_memory()
+        """One attempt, perhaps at a finer form of the `job`. `vet` may refuse any frame."""
+        with serial_blas(), interrupts(), ExitStack() as stack:
+            run = Run(job or self.job, solver)
+            if self.beside is None:
+                run.keep_in_memory()
+            else:
+                nameless = self.beside.with_name(f".{uuid.uuid4().hex}.tmp")
+                run.stream_to(nameless, False, stack)
+                nameless.unlink()
             run.vet = vet or run.vet
-            self._messages[run.stepper.solver] = messages
-            return finished(run, self.progress, most_steps)
+            return self.finish(run, most_steps, most_seconds)
+
+    def finish(self, run: Run, *limits: float) -> Trajectory:
+        """Take a run to its end as an attempt, within the limits that `finished` takes."""
+        began = time.process_time()
+        result = finished(run, self.progress, *limits)
+        self._messages[result], self._seconds[result] = run.warnings, time.process_time() - began
+        return result
+
+    def seconds(self, run: Trajectory) -> float:
+        """The processor's time for an attempt, which does not grow on a busy machine."""
+        return min(self._seconds.get(run, math.inf), run.seconds)
+
+    def note(self, run: Trajectory, message: str) -> None:
+        """Add a warning to those of an attempt."""
+        self._messages.setdefault(run, []).append(message)
 
     def warn_of(self, run: Trajectory, but: tuple[str, ...] = ()) -> None:
         """Give the warnings of an attempt, `but` for those with any of these phrases."""
-        for message in self._messages.get(run.solver, ()):
+        for message in self._messages.get(run, ()):
             if not any(phrase in message for phrase in but):
                 warn(message)

@@ -1,7 +1,6 @@
 """What was asked of `solve`, kept so that it can be run again with other settings."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wgf._base.checks import Array
@@ -20,10 +19,6 @@ class Job:
     observables: dict[str, Observable] = field(default_factory=dict)
     until: Any = None
 
-
-#: Takes the text of a warning.
-Warn = Callable[[str], Any]
-
-
-def ignore(message: str) -> None:
-    """A `Warn` for a run that only serves another."""
+    def __post_init__(self) -> None:
+        if not self.flow.frames and self.flow.driven:
+            object.__setattr__(self, "flow", replace(self.flow, frames=tuple(self.times.tolist())))

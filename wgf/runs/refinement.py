@@ -1,9 +1,9 @@
 """The error of a deterministic run, by Richardson's extrapolation.
 
-In space, two companions are `RATIO` and `RATIO`^2 times as coarse. If the error goes as the cell
-width to the power p, their gaps d1 and d2 have the ratio R = RATIO^p, and the error is
-d1 / (R - 1). The order p is the one observed. In time, a third companion is `RATIO` times as fine
-as the coarsest. The two parts are estimated apart, so that they cannot cancel.
+If an error goes as the cell width to the power p, a run that is r times as coarse differs by
+r^p - 1 times that error. A first look takes one companion, which is coarser in space and in time,
+and assumes a low order. A full study measures the order in space with two companions, and takes a
+third for the steps. It keeps the two parts apart, so that they cannot cancel.
 """
 
 import math
@@ -12,78 +12,119 @@ from typing import NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.runs.companions import Curves, companion
-from wgf.runs.job import Job
+from wgf.geometry.measures import Measure
+from wgf.problems.flow import Flow
+from wgf.runs.companions import Companions, Curves
 from wgf.solvers.protocol import Solver
 
 #: It is no whole number, so that the grids share no edge.
 RATIO = 1.7
 #: The orders in space that are believed. A higher one may be an accident.
-_LOWEST_ORDER, _HIGHEST_ORDER = 0.5, 2.0
+LOWEST_ORDER, HIGHEST_ORDER = 0.5, 2.0
 #: What the extrapolated errors are multiplied by, which the study in the benchmarks bears out.
-_SAFETY = 2.0
+SAFETY = 2.0
 
 
 class Parts(NamedTuple):
-    """Error bars by their source. Each has a row for each frame, as `Curves.gaps` has."""
+    """Error bars by their source, with the rows and columns of `Curves.gaps`.
+
+    `rule` is due to the nodes or the terms of the sum in a network's risk.
+    """
 
     space: Array
     time: Array
     sampling: Array
+    rule: Array
+
+    @classmethod
+    def of(cls, **parts: Array) -> "Parts":
+        """These parts, and zeros for the others."""
+        none = np.zeros(next(iter(parts.values())).shape)
+        return cls(*(parts.get(name, none) for name in cls._fields))
 
 
-def by_refinement(job: Job, solver: Solver, own: Curves, in_space: bool) -> Parts:
-    """The parts of the error. Without `in_space` the run has the start's own atoms."""
+def by_one_companion(companions: Companions, solver: Solver, in_space: bool) -> Parts:
+    """All of the error as one part. Without `in_space` the run has the start's own atoms.
+
+    The companion is RATIO^2 times as coarse in space, and its steps raise their error by the same
+    factor as a second order would. So the two cancel in the gap only if they do in the run.
+    """
+    flow, ratio = companions.job.flow, RATIO**2
+    coarse = solver.in_space(1 / ratio) if in_space else solver
+    coarse = coarse.in_time(factor_in_time(solver, flow, ratio**-2))
+    share = (SAFETY if _is_irregular(flow, solver) else 1) / (ratio - 1)
+    bars = share * companions.widened(companions.own.gaps(companions.run(coarse)))
+    return Parts.of(space=bars) if in_space else Parts.of(time=bars)
+
+
+def factor_in_time(solver: Solver, flow: Flow, gain: float) -> float:
+    """The argument of `Solver.in_time` that divides the error in time by `gain`."""
+    order = solver.order_in_time(flow)
+    # An adaptive step's local error, which is what rtol bounds, is of one order more.
+    return gain ** ((1 if getattr(solver, "step", None) else (order + 1) / 2) / order)
+
+
+def by_refinement(companions: Companions, solver: Solver, in_space: bool) -> Parts:
+    """The parts of the error, from a full study."""
+    own, flow = companions.own, companions.job.flow
     coarse, coarsest, space = solver, own, np.zeros(np.add(own.values.shape, (0, 1)))
     if in_space:
-        middle, coarse = companion(job, solver.in_space(1 / RATIO)), solver.in_space(RATIO**-2)
-        coarsest = companion(job, coarse)
-        # Nodes in several dimensions are a product of whole numbers, which refine unevenly.
-        product = job.flow.space.size > 1 and not solver.settings().get("cells")
-        highest = _HIGHEST_ORDER / 2 if product else _HIGHEST_ORDER
-        space = _extrapolated(own.gaps(middle), middle.gaps(coarsest), highest)
-        mean_field, internal = job.flow.energy.mean_field, job.flow.energy.internal
-        if not mean_field.smooth or mean_field.steep or internal.capped or product:
-            # The error also varies with where in its cell a kink or a front lies, which follows
-            # no power law.
-            space *= _SAFETY
-    return Parts(space, error_in_time(job, coarse, coarsest), np.zeros(space.shape))
+        middle, coarse = companions.run(solver.in_space(1 / RATIO)), solver.in_space(RATIO**-2)
+        coarsest = companions.run(coarse)
+        highest = HIGHEST_ORDER / 2 if _is_product(flow, solver) else HIGHEST_ORDER
+        space = _extrapolated(companions, own.gaps(middle), middle.gaps(coarsest), highest)
+        space *= SAFETY if _is_irregular(flow, solver) else 1
+    return Parts.of(space=space, time=error_in_time(companions, coarse, coarsest))
 
 
-def _extrapolated(near: Array, far: Array, highest: float) -> Array:
+def _is_product(flow: Flow, solver: Solver) -> bool:
+    """Nodes in several dimensions are a product of whole numbers, which refine unevenly."""
+    return flow.space.size > 1 and not solver.settings().get("cells")
+
+
+def _is_irregular(flow: Flow, solver: Solver) -> bool:
+    """Whether the error varies with where in its cell a kink or a front lies, by no power law."""
+    mean_field, capped = flow.energy.mean_field, flow.energy.internal.capped
+    return not mean_field.smooth or mean_field.steep or capped or _is_product(flow, solver)
+
+
+def _extrapolated(companions: Companions, near: Array, far: Array, highest: float) -> Array:
+    widened = companions.widened
     ratio = np.linalg.norm(far, axis=0) / (np.linalg.norm(near, axis=0) + 1e-300)
     ratio = np.fmin(ratio, widened(far) / (widened(near) + 1e-300))  # Some frames converge later.
-    ratio = np.clip(ratio, RATIO**_LOWEST_ORDER, RATIO ** (2 * highest))
+    ratio = np.clip(np.nan_to_num(ratio), RATIO**LOWEST_ORDER, RATIO ** (2 * highest))
     gaps = np.maximum(near, far / ratio)  # The near gap alone may be small by accident.
-    return _SAFETY * widened(gaps / (np.minimum(ratio, RATIO**highest) - 1))
+    return SAFETY * widened(gaps / (np.minimum(ratio, RATIO**highest) - 1))
 
 
-def error_in_time(job: Job, solver: Solver, own: Curves) -> Array:
+def error_in_time(companions: Companions, solver: Solver, own: Curves) -> Array:
     """From a run with shorter steps, as if they were of first order.
 
     Where a few steps fill the gap between two frames, a finer setting may give the same few. So
     there the finer run gets stops that make it take more.
     """
-    begins = np.append(job.flow.start_time, job.times[:-1])
-    spans = zip(begins, job.times, np.diff(own.steps, prepend=0))
+    times = companions.times
+    begins = np.append(companions.job.flow.start_time, times[:-1])
+    spans = zip(begins, times, np.diff(own.steps, prepend=0))
     pieces = [
         np.linspace(a, b, math.ceil(RATIO * steps), endpoint=False)[1:]
         for a, b, steps in spans
-        if 0 < steps <= 8 and b - a > 1e-9 * job.times[-1]
+        if 0 < steps <= 8 and b - a > 1e-9 * times[-1]
     ]
-    finer = companion(job, solver.in_time(RATIO), np.concatenate([[], *pieces]))
-    return _SAFETY * widened(own.gaps(finer) / (1 - 1 / RATIO))
+    finer = companions.run(solver.in_time(RATIO), np.concatenate([[], *pieces]))
+    return SAFETY * companions.widened(own.gaps(finer) / (1 - 1 / RATIO))
 
 
-def widened(gaps: Array) -> Array:
-    """Gaps without their dips, since an error that changes sign is not known to vanish there.
-
-    Each frame gets at least 30% of its neighbour's gap, and nearly all of it among many frames.
-    """
-    share = max(0.3, np.exp(-12 / len(gaps)))
-    gaps = gaps.copy()
-    for k in range(1, len(gaps)):
-        gaps[k] = np.fmax(gaps[k], share * gaps[k - 1])
-    for k in range(len(gaps) - 2, -1, -1):
-        gaps[k] = np.fmax(gaps[k], share * gaps[k + 1])
-    return gaps
+def error_of_rule(companions: Companions, solver: Solver, last: Measure) -> Array | float:
+    """From a run with fewer nodes or terms, unless that leaves the `last` frame's risk the same."""
+    flow = companions.job.flow
+    if flow.rule is None or flow.rule.random:
+        return 0.0
+    coarse = flow.with_rule(flow.rule.refined(1 / RATIO))
+    if (
+        abs(coarse.energy.risk(last) - flow.energy.risk(last))
+        <= 1e-11 * flow.energy.risk_terms.magnitude
+    ):
+        return 0.0
+    gaps = companions.own.gaps(companions.on(coarse).run(solver))
+    return SAFETY * companions.widened(gaps) / (RATIO - 1)

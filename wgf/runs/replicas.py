@@ -10,6 +10,7 @@ so there the halves have the same seeds, and their differences measure it.
 """
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +20,9 @@ from wgf._base.doubts import Doubt
 from wgf._base.errors import SolverError
 from wgf.geometry.laws import draw
 from wgf.geometry.measures import Atoms, trusted_atoms
-from wgf.problems.energy import Energy
-from wgf.runs.companions import Curves, companion
-from wgf.runs.job import Job
-from wgf.runs.refinement import Parts, error_in_time, widened
+from wgf.problems.flow import Flow
+from wgf.runs.companions import Companions, Curves
+from wgf.runs.refinement import Parts, error_in_time
 from wgf.solvers.protocol import Solver
 
 STANDARD_ERRORS = 4
@@ -37,20 +37,22 @@ _FRAMES = 6
 
 
 class _Plan(NamedTuple):
-    """The replicas' job and solver, their size over the run's, and whether they have its law."""
+    """The replicas' flow and solver, their size over the run's, and whether they have its law."""
 
-    job: Job
+    flow: Flow
     solver: Any
     share: float
     same_law: bool
 
 
-def by_replicas(job: Job, solver: Solver, own: Curves, count: int) -> tuple[Parts, Doubt]:
+def by_replicas(companions: Companions, solver: Solver, count: int) -> tuple[Parts, Doubt]:
     """The parts of the error of a run of `count` atoms, and what the replicas give to doubt."""
-    plan, half = _plan(job, solver, count), _REPLICAS // 2
-    jobs = lambda k: _with_own_draws(plan.job, k, plan.share)
-    run = lambda solver, k: companion(jobs(k), replace(solver, seed=_seed(solver.seed, k)))
-    noisy = job.flow.brownian or solver.shares_noise
+    plan, half, own = _plan(companions.job.flow, solver, count), _REPLICAS // 2, companions.own
+    kept = np.unique(np.linspace(0, len(companions.times) - 1, _FRAMES).astype(int))
+    replica = lambda k: companions.on(_with_own_draws(plan.flow, k, plan.share))
+    seeded = lambda solver, k: replace(solver, seed=_seed(solver.seed, k))
+    run = lambda solver, k: replica(k).run(seeded(solver, k), kept=kept[: _FRAMES * (k < half)])
+    noisy = plan.flow.brownian or solver.shares_noise
     first = [run(plan.solver, k) for k in range(half if noisy else _REPLICAS)]
     values = np.array([replica.values for replica in first])
     variance = values.var(0, ddof=1)
@@ -62,58 +64,80 @@ def by_replicas(job: Job, solver: Solver, own: Curves, count: int) -> tuple[Part
             factor, second = 0.5, [run(plan.solver.in_time(2), k) for k in seeds]
         others = np.array([replica.values for replica in second])
         if solver.shares_noise:
-            time, variance = _with_shared_noise(values, others, factor)
+            time, noise, variance = _with_shared_noise(companions, values, others, factor)
         else:
-            time, variance = _with_own_noise(values, others, factor)
-        time = np.column_stack([time, np.zeros(len(time))])
+            noise, (time, variance) = 0.0, _with_own_noise(companions, values, others, factor)
+        time = _without_w2(time)
     elif count <= _AFFORDABLE:
-        time = error_in_time(job, solver, own)
+        noise, time = 0.0, error_in_time(companions, solver, own)
     else:  # Other atoms have other errors, so this has a margin.
-        seeded = replace(plan.solver, seed=_seed(plan.solver.seed, 0))
-        time = 2 * error_in_time(jobs(0), seeded, first[0])
-    sampling = STANDARD_ERRORS * np.sqrt(_smoothed(variance) * plan.share)
+        noise, time = 0.0, 2 * error_in_time(replica(0), seeded(plan.solver, 0), first[0])
+    sampling = noise + STANDARD_ERRORS * np.sqrt(_smoothed(variance) * plan.share)
     if plan.same_law:
-        # The bias of an estimated entropy falls as n^(-2/3), and any other at least as fast.
-        noise = np.sqrt(_smoothed(variance) * (plan.share + 1 / len(values)))
-        bias = np.maximum(np.abs(values.mean(0) - own.values) - noise, 0)
-        sampling += widened(bias) / abs(plan.share ** (-2 / 3) - 1)
-    distance, doubt = _scatter_in_w2(first, plan.share)
-    return Parts(np.zeros(time.shape), time, np.column_stack([sampling, distance])), doubt
+        sampling += _bias(companions, values, variance, plan.share)
+    distance, doubt = _scatter_in_w2(first[:half], plan.share)
+    return Parts.of(
+        time=np.nan_to_num(time, posinf=np.inf), sampling=np.column_stack([sampling, distance])
+    ), doubt
+
+
+def error_of_draws(companions: Companions, solver: Solver) -> Array | float:
+    """The sampling error of a run that is random only in the draws that its risk is a mean over."""
+    flow = companions.job.flow
+    if flow.rule is None or not flow.rule.random:
+        return 0.0
+    flows = (_with_own_draws(flow, k, 1 / _SMALLER) for k in range(_REPLICAS))
+    values = np.array([companions.on(other).run(solver, kept=[]).values for other in flows])
+    variance = values.var(0, ddof=1)
+    scatter = STANDARD_ERRORS * np.sqrt(_smoothed(variance) / _SMALLER)
+    return _without_w2(scatter + _bias(companions, values, variance, 1 / _SMALLER))
+
+
+def _without_w2(bars: Array) -> Array:
+    return np.pad(bars, ((0, 0), (0, 1)))
+
+
+def _bias(companions: Companions, values: Array, variance: Array, share: float) -> Array:
+    """Of a finite size. That of an estimated entropy falls as n^(-2/3), and any other as fast."""
+    noise = np.sqrt(_smoothed(variance) * (share + 1 / len(values)))
+    bias = np.maximum(np.abs(values.mean(0) - companions.own.values) - noise, 0)
+    return companions.widened(bias) / abs(share ** (-2 / 3) - 1)
 
 
 def _seed(seed: int, replica: int) -> int:
     return int(np.random.SeedSequence([seed, replica + 1]).generate_state(1)[0])
 
 
-def _with_own_draws(job: Job, replica: int, share: float) -> Job:
-    """Where the risk is a mean over draws, a replica takes others, and as much fewer as atoms."""
-    if (redrawn := job.flow.redrawn) is None:
-        return job
-    energy = Energy(redrawn(replica, share), job.flow.energy.internal, job.flow.energy.decay)
-    return replace(job, flow=replace(job.flow, energy=energy))
+def _with_own_draws(flow: Flow, replica: int, share: float) -> Flow:
+    """Where the risk is a mean over draws, a replica takes others, and `share` times as many."""
+    if flow.rule is None or not flow.rule.random:
+        return flow
+    return flow.with_rule(flow.rule.refined(share, replica + 1))
 
 
-def _plan(job: Job, solver: Any, count: int) -> _Plan:
+def _plan(flow: Flow, solver: Any, count: int) -> _Plan:
     size = max(count // _SMALLER, min(count // 3, _ENOUGH))
     if size < 5:  # A few atoms are judged by more of them.
         size = max(3 * count, 16)
-    start = job.flow.start
+    start = flow.start
     if not (isinstance(start, Atoms) and len(start.weights) == count):
-        return _Plan(job, solver.in_space(size / count), size / count, True)
+        return _Plan(flow, solver.in_space(size / count), size / count, True)
     # The start is these atoms, which every replica shares: copies of them, or one subsample.
     if size < count:
         points, weights = draw(start, size, np.random.default_rng(0)), np.full(size, 1 / size)
     else:
-        copies = -(-size // count) if job.flow.brownian else 1
+        copies = -(-size // count) if flow.brownian else 1
         points = np.repeat(start.points, copies, axis=0)
         weights = np.repeat(start.weights, copies) / copies
-    flow = replace(job.flow, start=trusted_atoms(points, weights, start.space))
+    flow = replace(flow, start=trusted_atoms(points, weights, start.space))
     share = len(weights) / count
     resized = replace(solver, n=len(weights)) if "n" in solver.settings() else solver
-    return _Plan(replace(job, flow=flow), resized, share, share > 1)
+    return _Plan(flow, resized, share, share > 1)
 
 
-def _with_own_noise(values: Array, others: Array, factor: float) -> tuple[Array, Array]:
+def _with_own_noise(
+    companions: Companions, values: Array, others: Array, factor: float
+) -> tuple[Array, Array]:
     """The error in time and the variance, where `others` took `factor` times as long steps.
 
     The steps are of weak order 2. Any part of the gap that is clearly no noise is taken as of
@@ -122,16 +146,21 @@ def _with_own_noise(values: Array, others: Array, factor: float) -> tuple[Array,
     variance = (values.var(0, ddof=1) + others.var(0, ddof=1)) / 2
     gap = np.abs(values.mean(0) - others.mean(0))
     clear = np.maximum(gap - 3 * np.sqrt(2 * _smoothed(variance) / len(values)), 0)
-    return gap / (2 * abs(factor**2 - 1)) + widened(clear) / abs(factor - 1), variance
+    return gap / (2 * abs(factor**2 - 1)) + companions.widened(clear) / abs(factor - 1), variance
 
 
-def _with_shared_noise(values: Array, others: Array, factor: float) -> tuple[Array, Array]:
-    """The same for pairs from the same atoms. The noise has a variance in step with the step."""
+def _with_shared_noise(
+    companions: Companions, values: Array, others: Array, factor: float
+) -> tuple[Array, Array, Array]:
+    """The same for pairs from the same atoms, with the bar of their noise between the two.
+
+    That noise has a variance in step with the step.
+    """
     differences = others - values
     noise = _smoothed(differences.var(0, ddof=1)) / (1 + factor)
-    bias = 1.5 * widened(np.abs(differences.mean(0))) / abs(factor - 1)
+    bias = 1.5 * companions.widened(np.abs(differences.mean(0))) / abs(factor - 1)
     variance = values.var(0, ddof=1)
-    return bias + STANDARD_ERRORS * np.sqrt(noise), np.maximum(variance - noise, variance / 2)
+    return bias, STANDARD_ERRORS * np.sqrt(noise), np.maximum(variance - noise, variance / 2)
 
 
 def _smoothed(variance: Array) -> Array:
@@ -149,11 +178,10 @@ def _scatter_in_w2(replicas: list[Curves], share: float) -> tuple[Array, Doubt]:
     then their scatter does not scale with their size.
     """
     count, measures = len(replicas[0].values), replicas[0].measures
-    if measures is None:
+    if not measures:
         return np.full(count, np.nan), Doubt.NONE
-    frames = np.unique(np.linspace(0, count - 1, _FRAMES).astype(int))
-    pairs = zip(replicas, replicas[1:7])
-    distances = np.sqrt(np.mean([a.distances(b, frames) ** 2 for a, b in pairs], axis=0))
+    frames, pairs = np.array(sorted(measures)), pairwise(replicas)
+    distances = np.sqrt(np.mean([a.distances(b)[frames] ** 2 for a, b in pairs], axis=0))
     widest, size = max(measures[k].spread() for k in frames), len(measures[0].nodes()[1])
     parted = size >= _ENOUGH and distances.max() > (0.3 + 2 * size**-0.25) * widest
     bars = 2 * distances * max(share**0.25, share**0.5)

@@ -43,7 +43,8 @@ class Trajectory:
     balance
         The energy-dissipation check.
     error_bars
-        None until `wgf.error_bars` has computed them.
+        From each quantity to its bar at each frame, and from ``"crossing"`` to the bar of that
+        time. None for a run that was not checked, until `wgf.error_bars` computes them.
     steps, seconds
         The steps taken and the wall time, up to the last frame.
     complete
@@ -87,7 +88,8 @@ class Trajectory:
         """From the risk, the energy and each observable to its estimated error at each frame."""
         if (errors := self._record.errors) is None:
             return None
-        return dict(zip(self._record.header.quantities, errors.total.T))
+        bars: dict[str, Any] = dict(zip(self._record.header.quantities, errors.total.T))
+        return bars if errors.crossing is None else bars | {"crossing": np.float64(errors.crossing)}
 
     @property
     def solver(self) -> Solver:
@@ -176,7 +178,9 @@ class Trajectory:
                 change = f"{values[0]:.6g} -> {values[-1]:.6g}"
                 rows.append((name, change if np.isnan(bar) else f"{change} +- {bar:.1e}"))
         if self.crossing is not None and (until := self._record.header.until):
-            rows += [("crossing", f"{until[0]} = {until[1]:g} at t = {self.crossing:.6g}")]
+            bar = (errors := self._record.errors) and errors.crossing
+            when = f"{self.crossing:.6g}" + ("" if bar is None else f" +- {bar:.1e}")
+            rows += [("crossing", f"{until[0]} = {until[1]:g} at t = {when}")]
         rows += [("balance", repr(self.balance))]
         rows += [("in doubt", cause) for cause in self._record.causes]
         return "\n".join(f"{name:<9} {value}" for name, value in rows)

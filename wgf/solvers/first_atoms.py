@@ -11,6 +11,9 @@ from wgf.geometry.laws import Line, Sampler
 from wgf.geometry.measures import Atoms
 from wgf.problems.flow import Flow
 
+#: This many given atoms are a sample already.
+_SAMPLE = 400
+
 
 class FirstAtoms(NamedTuple):
     """Points and weights, and whether they were drawn at random."""
@@ -33,13 +36,23 @@ def default_atoms(flow: Flow) -> int:
 
 
 def first_atoms(
-    flow: Flow, n: int | None = None, *, default: int = 400, seed: int = 0, random: bool = False
+    flow: Flow,
+    n: int | None = None,
+    *,
+    default: int = 400,
+    seed: int = 0,
+    random: bool = False,
+    duration: float = 0.0,
+    copies: bool = False,
 ) -> FirstAtoms:
     """The atoms of a flow's start, if it is made of atoms, or else `n` or `default` for its law.
 
     Those are quadrature nodes where the law has them, or else draws that cover it evenly
     where it has those, unless `random` asks for independent draws.
-    The atoms of an earlier run are resampled if `n` is not their number.
+    The atoms of an earlier run are resampled if `n` is not their number. Under noise an atom
+    spreads, and one path does not show how. So `copies` multiplies given atoms: up to `n`, or if
+    they are few, up to `default`. Nodes reach as far into the tails as birth and death can amplify
+    in this `duration`.
     """
     start, key = flow.start, flow.noise_key
     rng = np.random.default_rng([seed, *key] if key else seed)
@@ -47,7 +60,9 @@ def first_atoms(
         count, continued = len(start.weights), flow.continued_from is not None
         # Noise on a few weighted nodes would be far larger than on the usual sample.
         nodes = random and flow.start_density is not None and np.ptp(start.weights) > 0
-        if continued and (nodes or n not in (None, count)):
+        few = 1 / np.sum(start.weights**2) < min(default, _SAMPLE)
+        copied = copies and not continued and (n > count if n else few)
+        if copied or (continued and (nodes or n not in (None, count))):
             require_room(n := n or default, 20 * flow.space.size, "atoms")
             levels = rng.permutation((np.arange(n) + rng.random()) / n)
             picks = np.minimum(np.cumsum(start.weights).searchsorted(levels), count - 1)
@@ -55,7 +70,7 @@ def first_atoms(
         if n not in (None, count):
             warn(
                 f"n is {n}, but the start is {count} atoms, which are used as they are. "
-                "Leave n out."
+                f"Give n={count}, or leave it out."
             )
         return FirstAtoms(start.points.copy(), start.weights.copy(), False)
     n = n or default

@@ -1,6 +1,7 @@
 """What a solver is to the driver: frozen settings that make a stepper."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -98,6 +99,14 @@ class Solver(ABC):
         """The power of the step with which the error falls."""
         return getattr(self, "order", 1)
 
+    def cost_in_space(self, flow: Flow) -> float:
+        """The power of `in_space`'s factor with which the cost of a run grows."""
+        mean_field, cells = flow.energy.mean_field, getattr(self, "cells", None)
+        if cells is None:
+            return 2 if mean_field.pairwise else 1
+        # A finer grid takes more steps, too.
+        return np.size(cells) * (2 if mean_field.visits_cell_pairs() else 1) + np.size(cells) / 2
+
     def settings(self) -> dict[str, Any]:
         """Each setting by name."""
         return {setting.name: getattr(self, setting.name) for setting in fields(self)}
@@ -122,20 +131,31 @@ def _is_own(kind: type | None) -> bool:
     return kind is not None and kind.__module__.startswith("wgf.")
 
 
+def able(flow: Flow, names: Sequence[str]) -> list[str]:
+    """Those of the library's solvers, by their names in files, that take the flow; as classes."""
+    kinds: list[Any] = [Solver.subclasses[name] for name in names]
+    direct = [kind.__name__ for kind in kinds if kind().obstacle(flow) is None]
+    return direct + [
+        f"{kind.__name__} on problem.reduced()"
+        for kind in kinds
+        if flow.line is not None and kind().obstacle(flow) and not kind().obstacle(flow.line)
+    ]
+
+
 def alternatives(flow: Flow, but: str = "") -> str:
     """A sentence that names the library's solvers of the flow itself that can take it."""
-    kinds: list[Any] = [Solver.subclasses[name] for name in ("particles", "finite_volume", "jko")]
-    kinds = [kind for kind in kinds if kind.name != but]
-    names = [kind.__name__ for kind in kinds if kind().obstacle(flow) is None]
-    if (line := flow.line) is not None:
-        names += [
-            f"{kind.__name__} on problem.reduced()"
-            for kind in kinds
-            if kind().obstacle(flow) and not kind().obstacle(line)
-        ]
+    names = able(flow, [name for name in ("particles", "finite_volume", "jko") if name != but])
     if not names:
         return "No other solver takes this problem either."
     return f"For this problem use {' or '.join(filter(None, [', '.join(names[:-1]), names[-1]]))}."
+
+
+def written(solver: Solver) -> str:
+    """A solver with its resolution, as a user would write it."""
+    shown = lambda value: f"{value:.3g}" if isinstance(value, float) else value
+    given = [(k, v) for k, v in solver.settings().items() if k in (*COUNTS, *STEPS) and v]
+    listed = ", ".join(f"{k}={shown(v)}" for k, v in given if not solver.is_schedule(k, v))
+    return f"{type(solver).__name__}({listed})"
 
 
 def as_solver(solver: Any) -> Solver:

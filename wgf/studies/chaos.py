@@ -116,7 +116,7 @@ def chaos(
 def _paths(flow: Flow, points: Array, weights: Array | None, solver: Solver, times: Array) -> Array:
     weights = np.full(len(points), 1 / len(points)) if weights is None else weights
     started = replace(flow, start=trusted_atoms(points, weights, flow.space))
-    run = solve(from_flow(started, Problem), solver, times)
+    run = solve(from_flow(started, Problem), solver, times, accuracy=False)
     return np.array([measure.nodes()[0] for measure in run.measures])
 
 

@@ -1,7 +1,7 @@
 """The main job: one problem, every solver, one verdict."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -10,8 +10,9 @@ from wgf._base.errors import SolverError, Unsuitable, warn
 from wgf.geometry.measures import Atoms
 from wgf.problems.model import Model
 from wgf.problems.problem import Problem, as_flow, from_flow
-from wgf.runs.accuracy import refine
+from wgf.runs.accuracy import PATIENCE, refine
 from wgf.runs.finish import Attempts
+from wgf.runs.goal import Goal
 from wgf.runs.job import Job
 from wgf.runs.times import as_times
 from wgf.runs.trajectory import Trajectory
@@ -21,7 +22,7 @@ from wgf.solvers.particles import Particles
 from wgf.solvers.protocol import Solver, as_solver
 from wgf.solvers.sgd import SGD
 from wgf.studies.comparison import Comparison, unique_names
-from wgf.studies.defaults import first_run, improved
+from wgf.studies.defaults import first_run, improved, seconds_for
 from wgf.studies.warm_up import compiling_ahead
 
 #: The default network has up to 2,000 neurons, and up to this many numbers in a frame.
@@ -34,7 +35,7 @@ def compare(
     solvers: Mapping[str, Solver] | Sequence[Solver | str] | None = None,
     times: ArrayLike = 10.0,
     *,
-    accuracy: float | None = None,
+    accuracy: float | Literal[False] | None = None,
 ) -> Comparison:
     """Solve a problem in several ways, and check each run against the others.
 
@@ -45,11 +46,11 @@ def compare(
         ``"particles"``, ``"finite_volume"`` and ``"jko"`` run on the reduced problem, and
         ``"network"`` runs the real neurons. A default solver that is too coarse is refined, and
         one that cannot take or resolve the problem is skipped, with its reason in the report.
-        A solver that you give is used as it is, in the problem's own space. For a latent
-        network, ``"network"`` is SGD, and any SGD runs the real neurons.
+        A solver that you give keeps its settings, and runs in the problem's own space. For a
+        latent network, ``"network"`` is SGD, and any SGD runs the real neurons.
     accuracy
-        Refine each run until its error bars are at most this. A warning names any that cannot
-        get there.
+        As in `solve`, but a run that misses the default accuracy is skipped, or makes the verdict
+        inconclusive. A warning names any that misses a number.
 
     Raises
     ------
@@ -57,7 +58,7 @@ def compare(
         If a run cannot go on. Its ``runs`` holds those that had finished.
     """
     frames = as_times(times)
-    accuracy = None if accuracy is None else checks.number(accuracy, "accuracy", above=0)
+    for_defaults = Goal.of(accuracy, Particles())
     plans, skipped = _defaults(problem, frames[-1])
     if solvers is not None:
         plans, skipped = _chosen(problem, solvers, plans), {}
@@ -81,12 +82,20 @@ def compare(
                         raise
                     skipped[name] = str(error)
                     continue
-                if accuracy is not None:
-                    runs[name], shortfall = refine(runs[name], accuracy, attempts[name].run)
-                    shortfalls += [shortfall.replace(solver.name, name, 1)] if shortfall else []
+                goal = for_defaults if solvers is None else Goal.of(accuracy, solver)
+                if goal is None:
+                    continue
+                brief = solvers is None and goal.accuracy is None
+                patience = seconds_for(attempts[name], solver) if brief else PATIENCE
+                runs[name], shortfall = refine(
+                    runs[name], goal, attempts[name], patience=patience, rough=False
+                )
+                if shortfall is not None and goal.accuracy is not None:
+                    shortfalls.append(shortfall.replace(solver.name, name, 1))
         if not runs:
             raise ValueError(f"No solver can take this problem. {' '.join(skipped.values())}")
-        comparison = Comparison(runs) if solvers is not None else improved(runs, attempts)
+        fitted = solvers is None and for_defaults is not None
+        comparison = improved(runs, attempts) if fitted else Comparison(runs)
     except (Unsuitable, SolverError, KeyboardInterrupt) as error:
         error.runs = runs  # type: ignore[union-attr]
         raise

@@ -32,8 +32,8 @@ class Comparison:
     Parameters
     ----------
     runs
-        A dict of named trajectories, or a list of them. Those that have their problem get error
-        bars, if they have none yet.
+        A dict of named trajectories, or a list of them. Those that have their problem get the
+        error bars of a full study, if they have none yet or only those of one companion.
 
     Attributes
     ----------
@@ -53,7 +53,8 @@ class Comparison:
         self.runs = dict(zip(unique_names(map(str, names)), given))
         self.skipped: dict[str, str] = {}
         for run in given:
-            if run.error_bars is None and job_of(run) is not None and len(run.times):
+            errors = record_of(run).errors
+            if (errors is None or errors.rough) and job_of(run) is not None and len(run.times):
                 estimate(run)
         self._findings = {
             (a, b): examine(self.runs[a], self.runs[b]) for a, b in combinations(self.runs, 2)

@@ -1,8 +1,9 @@
-"""How `compare` fits its default solvers to a problem. Solvers that a user gives stay as they are.
+"""How `compare` fits its default solvers to a problem.
 
 A run is only ever set aside for what it says about itself, and never for disagreeing.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,7 +12,8 @@ from wgf._base.errors import SolverError, TooLarge, Unsuitable
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Measure
 from wgf.runs.finish import Attempts
-from wgf.runs.trajectory import Trajectory, record_of
+from wgf.runs.remedies import with_remedies
+from wgf.runs.trajectory import Trajectory, job_of, record_of
 from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
@@ -27,8 +29,15 @@ _MOST_STEPS_IN_THE_PLANE = 3000
 _LANGEVIN_WORK, _PILOT = 3e7, 2000
 #: A coarse run is made this many times as fine, in this many rounds at most.
 _FINER, _ROUNDS = 2.3, 2
-#: The one blind spot that more cells may cure.
-_AT_A_BARRIER = Doubt.BARRIER.causes
+#: The seconds that a finer run may take, on a line and elsewhere. Finite volumes get more.
+_ON_A_LINE, _ELSEWHERE = 3.0, 20.0
+
+
+def seconds_for(attempts: Attempts, solver: Solver) -> float:
+    """How long to wait for a finer run of a default solver, beside which there are others."""
+    flow = attempts.job.flow
+    seconds = _ELSEWHERE if flow.line is None else _ON_A_LINE
+    return seconds * (3 if isinstance(solver, FiniteVolume) or FiniteVolume().obstacle(flow) else 1)
 
 
 def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
@@ -44,14 +53,14 @@ def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
         return attempts.run(solver)
     stepper = solver.start(flow, end)
     if blind := stepper.doubts(stepper.frame(0.0)) & (Doubt.FEATURE | Doubt.TAILS):
-        raise Unsuitable(blind.causes[0])
+        raise Unsuitable(with_remedies(blind, flow, solver)[0])
     if not (isinstance(solver, Particles) and flow.brownian and flow.space.size == 1):
-        return attempts.run(solver, _MOST_STEPS)
+        return attempts.run(solver, most_steps=_MOST_STEPS)
     usual = stepper.solver.settings()["n"]
     if usual > _PILOT and flow.start_density is not None:
-        steps = attempts.run(replace(solver, n=_PILOT), _MOST_LANGEVIN_STEPS).steps
+        steps = attempts.run(replace(solver, n=_PILOT), most_steps=_MOST_LANGEVIN_STEPS).steps
         solver = replace(solver, n=min(usual, int(round(_LANGEVIN_WORK / (steps + 1), -3))))
-    return attempts.run(solver, 2 * _MOST_LANGEVIN_STEPS)
+    return attempts.run(solver, most_steps=2 * _MOST_LANGEVIN_STEPS)
 
 
 def _in_the_plane(attempts: Attempts, solver: Solver) -> Trajectory:
@@ -71,7 +80,9 @@ def _in_the_plane(attempts: Attempts, solver: Solver) -> Trajectory:
             raise Unsuitable(caveat(measure))
 
     try:
-        return attempts.run(solver, float("inf") if relied_on else _MOST_STEPS_IN_THE_PLANE, vet)
+        return attempts.run(
+            solver, most_steps=math.inf if relied_on else _MOST_STEPS_IN_THE_PLANE, vet=vet
+        )
     except Unsuitable:
         if not isinstance(solver, JKO) or flow.diffusive or not flow.on_outer_and_angle:
             raise
@@ -102,7 +113,7 @@ def _coarse(comparison: Comparison) -> list[str]:
     blamed = {*verdict.weak, *verdict.suspects}
     if verdict.faults and not verdict.suspects:
         blamed = set(comparison.runs)
-    curable = lambda run: not is_sampled(run) and record_of(run).causes in ([], _AT_A_BARRIER)
+    curable = lambda run: not is_sampled(run) and not record_of(run).causes
     return [name for name, run in comparison.runs.items() if name in blamed and curable(run)]
 
 
@@ -117,12 +128,9 @@ def _refined(attempts: Attempts, run: Trajectory) -> Trajectory:
     elif costly or (flow.start_density is None and not on_a_grid):
         # More atoms would cost too much, or be ignored.
         finer = solver.in_time(_FINER)
-    elif record_of(run).causes:
-        # The cells limit the error there, and each that crosses takes many steps.
-        finer = replace(solver.in_space(_FINER**1.5), rtol=1e-5)  # type: ignore[call-arg]
     else:
         finer = solver.refined(_FINER)
     try:
-        return attempts.run(finer, float("inf") if on_a_grid else _MOST_STEPS)
+        return attempts.run(finer, job_of(run), most_seconds=2 * seconds_for(attempts, solver))
     except (SolverError, TooLarge, Unsuitable):
         return run

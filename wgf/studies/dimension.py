@@ -15,9 +15,9 @@ from wgf._base.threads import serial_blas
 from wgf.data import MultiIndex
 from wgf.geometry import symmetry
 from wgf.problems.latent import in_fewer_dimensions
-from wgf.runs.job import Job, ignore
-from wgf.runs.refinement import widened
-from wgf.runs.run import Run
+from wgf.runs.companions import widened
+from wgf.runs.finish import Attempts
+from wgf.runs.job import Job
 from wgf.runs.trajectory import Trajectory, job_of, record_of
 
 
@@ -47,11 +47,10 @@ def allowance(run: Trajectory, other: Trajectory) -> Allowance:
     try:
         with serial_blas():
             smaller = Job(job.problem, in_fewer_dimensions(job.flow, dim), run.times)
-            companion = Run(smaller, run.solver, ignore, measured=False)
-            companion.finish()
+            theirs = record_of(Attempts(smaller).run(run.solver))
     except SolverError:
         return NONE
-    mine, theirs = record_of(run), companion.record()
+    mine = record_of(run)
     factor, own = (
         1 / (np.sqrt(data.dim / dim) - 1),
         dict(zip(mine.header.quantities, mine.values.T)),

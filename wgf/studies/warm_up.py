@@ -26,7 +26,7 @@ _PROGRAM = f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__} as m
 def main(names: Sequence[str]) -> None:
     """Make the smallest run of each of these default solvers."""
     if "network" in names:
-        solve(single_index(3, "tanh", "tanh"), Particles(8), [0.0])
+        solve(single_index(3, "tanh", "tanh"), Particles(8), [0.0], accuracy=False)
     if "jko" in names:
         problem = Problem(space=Interval(-2, 2), initial=Cells([0, 1], [1]), temperature=1)
         stepper = JKO(16).start(as_flow(problem), 1.0)

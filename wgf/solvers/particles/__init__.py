@@ -81,7 +81,13 @@ class Particles(Solver):
         default = _default_count(flow, duration)
         noisy, mean_field = flow.brownian, flow.energy.mean_field
         points, weights, sampled = first_atoms(
-            flow, self.n, default=default, seed=self.seed, random=noisy
+            flow,
+            self.n,
+            default=default,
+            seed=self.seed,
+            random=noisy,
+            duration=duration,
+            copies=noisy,
         )
         rough = 1e-5 if points.ndim == 1 or mean_field.nearly_smooth else 1e-4
         fine = 1e-6 if flow.diffusive or (mean_field.steep and sampled) else 1e-8

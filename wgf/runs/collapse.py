@@ -1,0 +1,124 @@
+"""The time of a blow-up, which lies beyond the point at which any run has to stop.
+
+The times at which a density's peak doubles do converge, at second order in the cell width. So two
+runs give them by Richardson's extrapolation. A collapse is self-similar, or nearly so, and then
+those times approach its end as a geometric series does, which Aitken's formula sums.
+"""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf._base.errors import BlowUp, SolverError, TooLarge, VagueBlowUp, muted
+from wgf.runs.accuracy import PATIENCE
+from wgf.runs.error_bars import has_own_atoms
+from wgf.runs.finish import Attempts
+from wgf.runs.goal import ACCURACY, Goal
+from wgf.runs.job import Job
+from wgf.runs.march import March
+from wgf.runs.refinement import RATIO, SAFETY
+from wgf.runs.trajectory import Trajectory, job_of, record_of
+from wgf.solvers.protocol import Solver, able, written
+
+#: Without a peak to follow, atoms that stand for a density may stop this much too soon.
+_UNSEEN = 0.3
+
+
+def timed(stop: BlowUp, goal: Goal, attempts: Attempts) -> BlowUp | Trajectory:
+    """The blow-up with its time and error; or a finer run, if that ends before any blow-up."""
+    solver, job = stop.trajectory.solver, job_of(stop.trajectory)
+    assert job is not None
+    start, end = job.flow.start_time, job.times[-1]
+    exact = has_own_atoms(job.flow, record_of(stop.trajectory))
+    if stop.peaks and len(stop.peaks) < stop.trajectory.steps:  # It was resumed.
+        stop.peaks = _stopped(job, solver).peaks
+    began, ratio = time.process_time(), RATIO
+    coarse = _stopped(job, solver.in_time(1 / RATIO**2) if exact else solver.in_space(1 / RATIO))
+    seconds = (time.process_time() - began) * RATIO ** (power := solver.cost_in_space(job.flow))
+    while True:
+        when, error = _estimate(coarse, stop, ratio, start, exact)
+        excess = error / (ACCURACY * (when - start))
+        if when - error > end:  # The flow itself goes on to the end, so a finer run should.
+            excess = np.inf
+        ratio = float(np.clip(1.2 * excess**0.5, RATIO**0.7, RATIO))
+        if excess <= 1 or not (goal.in_space and stop.peaks) or seconds * ratio**power > PATIENCE:
+            break
+        began, solver = time.process_time(), solver.refined(ratio)
+        try:
+            return attempts.run(solver, job)
+        except BlowUp as later:
+            coarse, stop, seconds = stop, later, time.process_time() - began
+        except (SolverError, TooLarge):
+            break
+    if excess <= 1 or exact or not goal.in_space:
+        found = BlowUp.at(when, error)
+    else:
+        grid = able(job.flow, ["finite_volume"] * (solver.name != "finite_volume"))
+        way = f"use {grid[0]}" if grid else "use a space that fits the mass more closely"
+        more = f"{written(stop.trajectory.solver)} stops at t = {stop.time:.4g}, and cannot find"
+        found = VagueBlowUp.at(when, error, f"{more} that time to 1%; for that, {way}.")
+    found.trajectory = stop.trajectory
+    return found
+
+
+def _stopped(job: Job, solver: Solver) -> BlowUp:
+    """Another run's blow-up, or one at infinity if it meets none.
+
+    It may come after the job's end. Only an energy that is constant in time is known there.
+    """
+    length = job.times[-1] - job.flow.start_time
+    end = job.flow.start_time + length * (1 if job.flow.driven else 2)
+    try:
+        with muted():
+            march = March(replace(job, times=np.array([end]), until=None), solver, measured=False)
+            march.reach(march.elapsed[-1])
+    except BlowUp as stop:
+        return stop
+    except (SolverError, ValueError):
+        pass
+    return BlowUp.at(np.inf)
+
+
+def _estimate(
+    coarse: BlowUp, fine: BlowUp, ratio: float, start: float, exact: bool
+) -> tuple[float, float]:
+    """The time and its bar, from two runs of which one is `ratio` times as fine."""
+    if coarse.peaks and fine.peaks:
+        with np.errstate(all="ignore"):
+            when, error = _extrapolated(np.array(coarse.peaks), np.array(fine.peaks), ratio)
+        if np.isfinite(when + error):
+            return start + when, error
+    # Two given atoms stop at a millionth of their distance, and their errors are those of steps.
+    unseen = (1e-6 if exact else _UNSEEN) * (fine.time - start)
+    return fine.time, unseen + SAFETY * abs(fine.time - coarse.time) / (ratio - 1)
+
+
+def _extrapolated(coarse: Array, fine: Array, ratio: float) -> tuple[float, float]:
+    """From the rows (time, peak) of each run. It is NaN if they show no collapse yet."""
+    top = min(coarse[-1, 1], fine[-1, 1])
+    bottom = max(top / 8, 1.1 * coarse[:, 1].min(), 1.1 * fine[:, 1].min())
+    if not 2 * bottom < top:
+        return np.nan, np.nan
+    rough, good = (_times_at(run, np.geomspace(bottom, top, 4)) for run in (coarse, fine))
+    better = lambda a, b: b + (b - a) / (ratio**2 - 1)
+    # A grid's own diffusion takes something off the collapse's rate, so rates are linear in it.
+    spans = 1 / better(1 / np.diff(rough), 1 / np.diff(good))
+    times = better(rough[0], good[0]) + np.cumsum(spans)
+    shrinking = spans[1:] / spans[:-1]
+    if not np.all((shrinking > 0) & (shrinking < 0.95)):
+        return np.nan, np.nan
+    earlier, later = times[1:] + spans[1:] * shrinking / (1 - shrinking)
+    # Logarithms make the sums drift, by less each time. The rest is for what Richardson leaves.
+    drift = later - earlier
+    return later + drift / 2, abs(drift) / 2 + abs(good[-1] - times[-1]) / 10 + 1e-3 * later
+
+
+def _times_at(run: Array, heights: Array) -> Array:
+    """When the peak last rose through these heights."""
+    from scipy.interpolate import PchipInterpolator
+
+    times, peaks = run.T
+    rising = peaks < np.append(np.minimum.accumulate(peaks[::-1])[-2::-1], np.inf)
+    return PchipInterpolator(np.log(peaks[rising]), times[rising])(np.log(heights))

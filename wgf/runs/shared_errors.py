@@ -1,0 +1,95 @@
+"""Errors that a run's companions share, and that are therefore estimated from the run itself."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf.files.record import Record
+from wgf.geometry.grid import Grid
+from wgf.geometry.measures import Density, trusted_atoms
+from wgf.geometry.transport import w2
+from wgf.runs.job import Job
+from wgf.runs.refinement import Parts
+from wgf.solvers.jko.barriers import low_ground
+from wgf.solvers.protocol import Solver
+from wgf.solvers.resolution import TOO_ROUGH, roughness
+
+#: In the plane, no bar of an observable is below this share of rtol times the largest of them.
+_UNSOLVED = 0.01
+
+
+def with_shared_errors(
+    parts: Parts, job: Job, solver: Solver, record: Record, frames: Array
+) -> Parts:
+    """The parts at these frames of a deterministic run, with those errors added."""
+    first, space, time = record.measure(0), parts.space.copy(), parts.time.copy()
+    at_frames = np.ix_(range(len(frames)), [*range(width := len(record.header.quantities)), -1])
+    if isinstance(first, Density) and "masses" in record.header.shapes and record.constants:
+        space[at_frames] = np.maximum(space[at_frames], _within_a_cell(job, record, frames))
+    if isinstance(first, Grid):  # Its iterations stop short, and so break a symmetry a little.
+        size = np.abs(record.values[:, 2:]).max(initial=0)
+        time[:, 2:width] += _UNSOLVED * (solver.settings().get("rtol") or 0) * size
+    if (misplaced := record.columns.misplaced[frames]).any():
+        moved = misplaced[:, None] * (ranges := _ranges(job, record))
+        moved[:, -1] = np.sqrt(misplaced) * ranges[-1]
+        space[at_frames] += moved
+    return parts._replace(space=space, time=time)
+
+
+def _within_a_cell(job: Job, record: Record, frames: Array) -> Array:
+    """What moving the spikes of a density by one cell of its grid would change.
+
+    A spike's error depends on where in its cell it should be, which follows no power law.
+    """
+    changes = np.zeros((len(frames), len(record.header.quantities) + 1))
+    observables = {**job.flow.observables, **job.observables}
+    for k, time in enumerate(record.columns.time[frames].tolist()):
+        assert isinstance(cells := record.measure(frames[k]), Density)
+        masses = cells.masses
+        spikes = np.minimum(masses, rough := roughness(masses))
+        if rough.sum() < TOO_ROUGH:  # A smooth density may still have a spike that has just begun.
+            spikes[rough < masses / 2] = 0
+        if spikes.sum() < 2e-3:
+            continue
+        form = job.flow.energy.risk_terms.on(cells)
+        risk, psi = form(masses, time)
+        readers = [observables[name] for name in record.header.quantities[2:]]
+        for other in _with_spikes_moved(cells, spikes):
+            gaps = [abs(form(np.where(psi == np.inf, 0.0, other.masses), time)[0] - risk)] * 2
+            gaps += [abs(read(other) - read(cells)) for read in readers]
+            changes[k] = np.maximum(
+                changes[k], [*gaps, w2(other, cells) if masses.ndim == 1 else 0]
+            )
+    return changes
+
+
+def _with_spikes_moved(cells: Density, spikes: Array) -> Iterator[Density]:
+    """By one cell along each axis: up, down, outward and inward."""
+    for k, count in enumerate(spikes.shape):
+        index, lines = np.arange(count), np.moveaxis(spikes, k, 0)
+        outward = np.where(
+            index > np.moveaxis(cells.masses, k, -1).reshape(-1, count).sum(0) @ index, 1, -1
+        )
+        for shift in (1, -1, outward, -outward):
+            moved = np.zeros(lines.shape)
+            np.add.at(moved, np.clip(index + shift, 0, count - 1), lines)
+            moved = np.moveaxis(moved, 0, k)
+            yield cells.with_masses(cells.masses - spikes + moved)
+
+
+def _ranges(job: Job, record: Record) -> Array:
+    """How much each quantity changes for a unit of mass that is carried from well to well."""
+    measure = record.measure(len(record.table) - 1)
+    energy = job.flow.energy.at(record.columns.time[-1])
+    (x, weights), places = measure.nodes(), low_ground(energy, job.flow.space, measure)
+    share, observables = 1e-3, {**job.flow.observables, **job.observables}
+    weights = np.append((1 - share) * weights, share)
+    mixtures = [trusted_atoms(np.append(x, place), weights, measure.space) for place in places]
+    rates = [
+        np.ptp([observables[name](mixture) for mixture in mixtures]) / share
+        for name in record.header.quantities[2:]
+    ]
+    heights = np.ptp(energy.psi(places, measure))
+    # An empty well is worth several T of entropy.
+    return np.array([heights, heights + 10 * energy.internal.temperature, *rates, np.ptp(places)])
