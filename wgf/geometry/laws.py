@@ -54,6 +54,9 @@ class Line:
     inverse: Callable[[Array], Array] | None = None
     #: The cells of an earlier run that the law goes on from. A solver of that kind keeps them.
     cells: Cells | None = None
+    #: The density anywhere in the space, beyond `low` and `high` too. It keeps its digits where
+    #: differences of `cdf` have none left.
+    density: Callable[[Array], Array] | None = None
 
     def quantile(self, levels: Array) -> Array:
         """The points below which the law has the masses `levels`."""
@@ -96,6 +99,10 @@ class Line:
     @cached_property
     def _usual_ruler(self) -> tuple[Array, Array]:
         return self._ruler(_RULER)
+
+    def graded_shares(self, x: Array) -> Array:
+        """The share of `graded_cells` that lies below each point."""
+        return np.interp(x, *self._usual_ruler)
 
     def graded_cells(self, count: int) -> tuple[Array, Array]:
         """Edges and masses of cells that resolve the bulk, the tails and any gaps between bumps.

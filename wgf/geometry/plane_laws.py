@@ -9,6 +9,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.geometry.grid import Edges, Grid, rebinned, same_edges
 from wgf.geometry.laws import Line, Sampler, draw
+from wgf.geometry.lookup import density_of
 from wgf.geometry.measures import Atoms
 from wgf.geometry.shares import deposit
 
@@ -27,11 +28,14 @@ class Plane(Sampler):
         Along each axis, the scale of its narrowest bump; 0 if it has atoms there.
     grid
         The grid that it was given on, which a solver of that kind keeps.
+    density
+        At rows of points. It keeps its digits far out in the tails, where `masses` do not.
     """
 
     masses: Callable[[Edges], Array]
     widths: tuple[float, float]
     grid: Grid | None = field(default=None, compare=False)
+    density: Callable[[Array], Array] | None = None
 
 
 def _lattice(n: int, rng: np.random.Generator) -> Array:
@@ -57,6 +61,7 @@ def product_law(
     def along(law: Line | Atoms, edges: Array) -> Array:
         return law.masses(edges) if isinstance(law, Line) else deposit(law, (edges,))
 
+    f, g = (getattr(law, "density", None) if isinstance(law, Line) else None for law in laws)
     width = lambda law: law.width if isinstance(law, Line) else 0.0
     return Plane(
         draw=lambda n, rng: np.column_stack([draw(law, n, rng) for law in laws]),
@@ -64,11 +69,14 @@ def product_law(
         nodes=nodes,
         masses=lambda edges: np.outer(*map(along, laws, edges)),
         widths=(width(first), width(second)),
+        density=f and g and (lambda x: f(x[:, 0]) * g(x[:, 1])),
     )
 
 
-def tabulated_law(table: Grid, smooth: bool, given: bool = False) -> Plane:
-    """The law of a grid. With `smooth`, that stands for a continuous density."""
+def tabulated_law(
+    table: Grid, smooth: bool, given: bool = False, density: Callable[[Array], Array] | None = None
+) -> Plane:
+    """The law of a grid. With `smooth`, that stands for a continuous `density`."""
 
     def masses(edges: Edges) -> Array:
         if same_edges(edges, table.edges):
@@ -83,6 +91,7 @@ def tabulated_law(table: Grid, smooth: bool, given: bool = False) -> Plane:
         masses=masses,
         widths=(_width(table, 0), _width(table, 1)),
         grid=table if given else None,
+        density=density or density_of(table, smooth),
     )
 
 

@@ -18,7 +18,7 @@ def as_frozen(law: Any) -> Any:
             cdf=law.cdf,
             ppf=law.icdf,
             support=law.support,
-            **({"pmf": law.pmf} if discrete else {}),
+            **({"pmf": law.pmf} if discrete else {"pdf": law.pdf}),
         )
     if hasattr(law, "resample") and hasattr(law, "dataset"):
         rvs = lambda size, random_state: law.resample(np.prod(size), random_state).T
@@ -44,6 +44,7 @@ def _on_a_line(kde: Any) -> dict[str, Any]:
     levels /= levels[-1]
     return {
         "cdf": lambda at: np.interp(at, fine, levels),
+        "pdf": kde,
         "ppf": lambda level: np.interp(level, levels, fine),
         "support": lambda: (x[0], x[-1]),
     }

@@ -7,6 +7,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf.geometry.laws import Line
+from wgf.geometry.lookup import density_of
 from wgf.geometry.measures import Atoms, Cells, trusted_cells
 from wgf.geometry.shares import deposit
 from wgf.geometry.space import Space
@@ -26,6 +27,7 @@ def interpolated(cells: Cells, space: Space) -> Line:
     with np.errstate(all="ignore"):
         curve = PchipInterpolator(edges, np.append(0, np.cumsum(masses))[first])
     law = Line(lambda x: curve(np.clip(x, edges[0], edges[-1])), edges[0], edges[-1])
+    law = replace(law, density=density_of(cells, smooth=True))
     return replace(restricted(law, space), cells=cells if cells.space == space else None)
 
 

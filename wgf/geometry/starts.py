@@ -17,6 +17,7 @@ from wgf.geometry.laws import (
     report_outside,
     uniform_directions,
 )
+from wgf.geometry.lookup import density_of
 from wgf.geometry.measures import Atoms, Cells, trusted_atoms
 from wgf.geometry.plane_laws import product_law
 from wgf.geometry.products import Biased, Cylinder
@@ -77,7 +78,8 @@ def describe(start: Start) -> Any:
 def _from_cells(cells: Cells) -> Line:
     edges, levels = cells.edges, np.append(0, np.cumsum(cells.masses))
     held = np.flatnonzero(cells.masses)
-    return Line(lambda x: np.interp(x, edges, levels), edges[held[0]], edges[held[-1] + 1])
+    cdf, density = lambda x: np.interp(x, edges, levels), density_of(cells, smooth=False)
+    return Line(cdf, edges[held[0]], edges[held[-1] + 1], density=density)
 
 
 def _from_stats(law: Any, space: Space) -> Line:
@@ -91,11 +93,12 @@ def _from_stats(law: Any, space: Space) -> Line:
     low, high = law.support()
     if not np.isfinite([low, high]).all():
         low, high = np.where(np.isfinite([low, high]), [low, high], law.ppf([1e-15, 1 - 1e-15]))
-    return Line(law.cdf, float(low), float(high), law.ppf)
+    return Line(law.cdf, float(low), float(high), law.ppf, density=getattr(law, "pdf", None))
 
 
 def restricted(law: Line, space: Space) -> Line:
     """The law wrapped round the circle, or conditioned on the interval."""
+    density = law.density
     if period := space.period:
         first, last = max(law.low // period, -200), min(law.high // period, 200)
         starts = period * np.arange(first, last + 1)
@@ -103,7 +106,7 @@ def restricted(law: Line, space: Space) -> Line:
         bounded = lambda x: np.clip(law.cdf(x), 0, 1).sum(-1)
         before, after = bounded(starts), bounded(starts + period)
         wrapped = lambda x: (bounded(x[..., None] + starts) - before) / (after - before)
-        return Line(wrapped, 0, period)
+        return Line(wrapped, 0, period, density=density and _wrapped(density, starts, period))
     low, high = max(law.low, space.walls[0]), min(law.high, space.walls[1])
     below, within = np.diff(np.clip(law.cdf(np.array([low, max(low, high)])), 0, 1), prepend=0)
     report_outside(1 - within, space)
@@ -113,7 +116,19 @@ def restricted(law: Line, space: Space) -> Line:
         low,
         high,
         None if inverse is None else lambda u: inverse(below + within * u),
+        density=density and (lambda x: density(x) / within),
     )
+
+
+def _wrapped(density: Callable[[Array], Array], starts: Array, period: float) -> Any:
+    """The sum over these turns and the next ones, unless the density is periodic already."""
+    shifts = np.append(starts, [starts[0] - period, starts[-1] + period])
+
+    def wrapped(x: Array) -> Array:
+        turns = np.array([density(x + shift) for shift in shifts])
+        return turns[0] if np.allclose(turns, turns[0], 1e-6, 0) else turns.sum(0)
+
+    return wrapped
 
 
 def _from_density(function: Callable[..., Any], space: Space) -> Line:
@@ -147,7 +162,7 @@ def _from_density(function: Callable[..., Any], space: Space) -> Line:
         s = place - cell
         return levels[cell] + s * (masses[cell] / total + slopes[cell] * (s - 1) / 2)
 
-    return Line(cdf, edges[0], edges[-1])
+    return Line(cdf, edges[0], edges[-1], density=lambda x: density(x) / total)
 
 
 def _refuse_a_cut_density(density: Callable[..., Array], inside: float, space: Space) -> None:
