@@ -7,16 +7,20 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.errors import warn
 from wgf.geometry.grid import Edges, centres, density_on, is_even
+from wgf.geometry.laws import draw
 from wgf.geometry.measures import Atoms, Density
 from wgf.geometry.plane_laws import Plane
 from wgf.geometry.shares import deposit
 from wgf.geometry.smoothing import smoothed_on
 from wgf.problems.flow import Flow
 from wgf.solvers.first_atoms import require_room
+from wgf.solvers.tails import with_tails
 from wgf.solvers.window import ranges
 
 #: A default grid in the plane has at least this many cells along each axis.
 _FEWEST = 32
+#: The balance follows masses down to this share of the largest.
+_MEASURABLE = 1e-14
 
 
 def grid_obstacle(flow: Flow, solver: str) -> str | None:
@@ -53,12 +57,19 @@ def start_widths(flow: Flow) -> Array:
 
 
 def plane_edges(
-    flow: Flow, duration: float, cells: Any, usual: int, across: float, most: int
+    flow: Flow,
+    duration: float,
+    cells: Any,
+    usual: int,
+    across: float,
+    most: int,
+    square: bool = False,
 ) -> Edges:
     """Even edges in the plane. `cells` is a number for each axis, a pair, or None.
 
     By default there are `usual` squared cells, which are square in the metric; or more, up to
-    `most` squared, so that the start's deviation has `across` of them. A start that is given on a
+    `most` squared, so that the start's deviation has `across` of them; with
+    `square`, both axes of a box get the finer width. A start that is given on a
     grid keeps it, unless that has less than half as many.
     """
     ends, given = ranges(flow, duration), getattr(flow.start, "grid", None)
@@ -68,7 +79,10 @@ def plane_edges(
         cells = np.maximum(
             usual * sides / np.sqrt(sides.prod()), across * lengths / start_widths(flow)
         )
-        cells = np.maximum(cells * min(1, most / np.sqrt(cells.prod())), min(_FEWEST, most))
+        fewest = min(_FEWEST, most)
+        if square and flow.space.is_bounded_plane:
+            cells, fewest = sides * np.max(cells / sides), 2
+        cells = np.maximum(cells * min(1, most / np.sqrt(cells.prod())), fewest)
         cells = 2 * np.round(cells / 2).astype(int)
         if given is not None and is_even(given.edges):
             covers = np.allclose([x[[0, -1]] for x in given.edges], ends)
@@ -107,6 +121,9 @@ def first_density(flow: Flow, edges: Edges) -> Density:
         masses = law.cells.masses.copy()
     else:
         masses = law.masses(edges[0])
+    # Selection amplifies thin tails, and under fast diffusion they hold much of the energy.
+    if flow.birth_death or flow.energy.internal.is_fast:
+        masses = with_tails(law or start, edges, masses)
     given, energy = density_on(edges, masses, flow.space), flow.energy
     cells = _outside_obstacles(flow, given) if energy.mean_field.obstacles else given
     if energy.internal.capped:
@@ -115,15 +132,35 @@ def first_density(flow: Flow, edges: Edges) -> Density:
     return cells
 
 
+def has_balance(flow: Flow, first: Density) -> bool:
+    """Whether speed and slope on a grid can account for the energy that leaves this start.
+
+    Under diffusion, that of atoms is infinite. Under very fast diffusion, a part of it leaves
+    through densities so low that their speed and slope are round-off.
+    """
+    internal = flow.energy.internal
+    if internal.is_fast:
+        filled = first.with_masses(np.maximum(first.masses, _MEASURABLE * first.masses.max()))
+        if abs(internal.value(filled) - internal.value(first)) > 1e-3 * abs(internal.value(first)):
+            return False
+    diffuses = internal.temperature > 0 or bool(internal.tables)
+    return not (diffuses and isinstance(flow.start, Atoms) and flow.continued_from is None)
+
+
 def _outside_obstacles(flow: Flow, cells: Density) -> Density:
     energy = flow.energy
     kept = np.where(np.isinf(energy.cell_psi(cells)), 0.0, cells.masses)
+    source = cells.nodes()[0][:1], np.ones(1)
+    inside = lambda x: energy.mean_field.field(*source, x, True).values == np.inf
     # Cells that only touch an obstacle are closed too, which is the grid's own error.
-    psi = energy.mean_field.field(cells.nodes()[0][:1], np.ones(1), centres(cells.axis_edges), True)
-    lost = cells.masses.ravel()[psi.values == np.inf].sum()
+    lost = cells.masses.ravel()[inside(centres(cells.axis_edges))].sum()
     message = f"The start has {100 * lost:.3g}% of its mass where V is infinite."
     if kept.sum() < 0.5:
-        raise ValueError(f"{message} Start outside the obstacle, or use more cells.")
+        if inside(draw(flow.start, 1000, np.random.default_rng(0))).mean() < 0.4:
+            raise ValueError(
+                "Most of the start is in cells that touch an obstacle. Use more cells."
+            )
+        raise ValueError(f"{message} Start outside the obstacle.")
     if lost > 1e-2:
         warn(f"{message} The rest is rescaled to mass 1.")
     return cells.with_masses(kept / kept.sum())

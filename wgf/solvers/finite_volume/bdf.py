@@ -15,19 +15,24 @@ from typing import NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.doubts import Doubt
 from wgf.geometry.measures import Density
 from wgf.problems.flow import Flow
 from wgf.problems.internal_energy import InternalEnergy
 from wgf.problems.metric import mean_rate
+from wgf.solvers import tails
 from wgf.solvers.finite_volume import kernels, transfers
 from wgf.solvers.finite_volume.grid import GridStepper
 from wgf.solvers.protocol import Solver
 from wgf.solvers.step_control import step_factor
 from wgf.solvers.stepper import ROUND_OFF, Frame
+from wgf.solvers.viscosity import cell_form
 
 #: The most that the log of a mass may grow in a step. The error in L1 cannot see a small mass, but
 #: one that grows will not stay small.
 _MOST_GROWTH = 0.05
+#: The growth of a cell counts if it could bring the cell to this mass by the end of the run.
+_NOTABLE = 1e-12
 #: Each repeated solve halves the gap in log rho, which starts at 46 at most; fronts take longer.
 _MOST_SOLVES = 60
 #: A forecast leaves each cell at least this share of its mass.
@@ -69,17 +74,19 @@ def face_diffusivity(internal: InternalEnergy, masses: Array, volume: float) -> 
 class BdfSteps(GridStepper):
     """`known` counts the steps in BDF's history, which a subclass keeps.
 
-    `last_psi` belongs to the masses that were read last.
+    `last_psi` belongs to the masses that were read last, as does `last_growth`. For `seeds`, see
+    `tails.seeds`.
     """
 
-    saved: tuple[str, ...] = ("masses", "sizes", "size", "known", "reading", "slope")
+    saved: tuple[str, ...] = (*GridStepper.saved, "size", "known", "reading", "slope", "seeds")
 
     def __init__(self, flow: Flow, duration: float, solver: Solver, first: Density) -> None:
         super().__init__(flow, duration, solver, first)
-        self.mean_field, masses = flow.energy.mean_field.on(first), self.masses
+        self.mean_field, masses = cell_form(flow, first), self.masses
         self.log_volumes = flow.energy.internal.log_volumes(first.axis_edges[-1])
         self.size, self.known, self.slope = self.first_size, 0, 0.0
         self.narrowest = 1.5 * max(axis.width for axis in self.axes)
+        self.seeds = tails.seeds(flow, masses, tails.LEAST, floored=masses.ndim > 1)
         self.reading = self._read(masses, 0.0)
         self.require_finite(self.reading.energy)
         self.magnitude = flow.energy.mean_field.magnitude + abs(self.reading.risk)
@@ -102,6 +109,15 @@ class BdfSteps(GridStepper):
     def _speed(self) -> float:
         """The integral of the speed."""
 
+    def _may_wake(self) -> bool:
+        if not self.flow.birth_death:
+            return False
+        fastest = self.last_growth.max(where=self.seeds > -np.inf, initial=self.reading.growth)
+        return bool(fastest * (self.duration - self.time) > _MOST_GROWTH)
+
+    def doubts(self, frame: Frame) -> Doubt:
+        return super().doubts(frame) | Doubt.SELECTION * tails.sprouted(self.seeds)
+
     def _read(self, masses: Array, time: float) -> Reading:
         time += self.flow.start_time
         risk, self.last_psi = self.mean_field(masses, time)
@@ -110,10 +126,10 @@ class BdfSteps(GridStepper):
     def _reading(self, internal: InternalEnergy, masses: Array, risk: float, psi: Array) -> Reading:
         cells, metric, growth = self.cells(masses), self.flow.metric, 0.0
         if metric.birth_death:
-            held = masses > transfers.EMPTY
-            growth = float(
-                metric.growth(masses[held], (psi + internal.variation(cells))[held]).max()
-            )
+            self.last_growth = tails.growth(self.flow, internal, cells, psi)
+            rates = self.last_growth[held := masses > tails.LEAST]
+            reach = np.log(masses[held]) + np.maximum(rates, 0) * (self.duration - self.time)
+            growth = float(rates.max(where=reach > np.log(_NOTABLE), initial=0))
         slope = metric.cell_slope(internal, cells, psi)
         return Reading(risk, risk + internal.value(cells), slope, growth)
 
@@ -174,13 +190,13 @@ class BdfSteps(GridStepper):
         """
         gaps = np.abs(new - forecast)
         if not internal.linear:
-            held = (larger := np.maximum(new, forecast)) > 1e-9 * transfers.EMPTY
+            held = (larger := np.maximum(new, forecast)) > transfers.EMPTY
             gaps, new = gaps[held], new[held]
             diffusivity = internal.local(larger[held] / self.volume).diffusivity
             gaps *= np.maximum(diffusivity / (np.sum(new * diffusivity) + 1e-300), 1)
         return float(gaps.sum())
 
-    def advance(self, target: float) -> None:
+    def _advance(self, target: float) -> None:
         for _ in range(1 if self.stepwise else 20):
             if self.time < target:
                 with np.errstate(all="ignore"):
@@ -208,6 +224,9 @@ class BdfSteps(GridStepper):
         if not fixed and error > 1:
             self.size = dt * factor
             return
+        if not fixed and dt * after.growth > 10 * _MOST_GROWTH:  # The step has found fitter ground.
+            self.size = dt / 4
+            return
         if not after.energy <= (np.inf if self.flow.driven else before.energy + 10 * round_off):
             self.size, self.known = dt / 2, min(known, 1)
             return
@@ -219,6 +238,8 @@ class BdfSteps(GridStepper):
             self.slope += dt * mean_rate(before.slope if self.steps else after.slope, after.slope)
             self.work += self.flow.work(self.cells(self.masses), new, self.time, later)
             self.watch = self.watch.after(after.slope)
+        if self.seeds.size:
+            self.seeds = tails.grown(self.seeds, trial.masses, dt * self.last_growth)
         self.sizes = np.array([dt, *self.sizes[:-1].tolist()])
         self.masses, self.reading = trial.masses, after
         self.time, self.steps = later, self.steps + 1
@@ -229,4 +250,5 @@ class BdfSteps(GridStepper):
         cells, now, energy = self.cells(self.masses), self.reading, self.flow.energy
         constant = energy.mean_field.constant
         risk = now.risk + constant - energy.penalty(cells)
-        return Frame(cells, risk, now.energy + constant, self._speed(), self.slope, self.work)
+        speed = self._speed() if self.has_balance else np.nan
+        return Frame(cells, risk, now.energy + constant, speed, self.slope, self.work)

@@ -8,6 +8,7 @@ from wgf.solvers.finite_volume import kernels, transfers
 from wgf.solvers.finite_volume.grid import GridStepper
 from wgf.solvers.protocol import Solver
 from wgf.solvers.stepper import ROUND_OFF, Frame, Watch
+from wgf.solvers.viscosity import viscosity
 
 
 def has_fused_form(flow: Flow) -> bool:
@@ -26,7 +27,7 @@ def has_fused_form(flow: Flow) -> bool:
 class FusedSteps(GridStepper):
     """`progress` is the loop's state, and `transfers` what crossed each face in the last steps."""
 
-    saved = ("masses", "transfers", "sizes", "progress")
+    saved = (*GridStepper.saved, "transfers", "progress")
 
     def __init__(self, flow: Flow, duration: float, solver: Solver, first: Density) -> None:
         super().__init__(flow, duration, solver, first)
@@ -34,6 +35,8 @@ class FusedSteps(GridStepper):
         self.transfers = np.zeros((kernels.ORDER, len(masses)))
         mean_field, internal = flow.energy.mean_field, flow.energy.internal
         (nodes, shares), factors = cell_nodes(edges), mean_field.factors(edges)
+        if factors.dense:
+            factors.right[np.diag_indices(len(masses))] += viscosity(flow, first, factors.times)
         self.grid = kernels.Grid(
             shares @ mean_field.V(nodes.ravel()).reshape(nodes.shape),
             -internal.temperature * internal.log_volumes(edges),
@@ -57,7 +60,7 @@ class FusedSteps(GridStepper):
         self.round_off = ROUND_OFF * float(size + abs(risk) + internal.temperature)
         self.precision = max(self.precision, 100 * self.noise(self.round_off))
 
-    def advance(self, target: float) -> None:
+    def _advance(self, target: float) -> None:
         effort = 1.0 if self.stepwise else 3e6  # Updates of a cell; the latter take 0.1 s or so.
         noise, watch = self.noise(self.round_off), np.array(self.watch)
         goal = kernels.Goal(
@@ -76,4 +79,5 @@ class FusedSteps(GridStepper):
         cells, now, energy = self.cells(self.masses.copy()), self.progress, self.flow.energy
         constant = energy.mean_field.constant
         risk = now.risk + constant - energy.penalty(cells)
-        return Frame(cells, risk, now.energy + constant, now.speed, now.slope)
+        speed = now.speed if self.has_balance else np.nan
+        return Frame(cells, risk, now.energy + constant, speed, now.slope)

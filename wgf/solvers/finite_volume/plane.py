@@ -16,6 +16,7 @@ from wgf.geometry.measures import Density
 from wgf.geometry.shares import repay
 from wgf.problems.flow import Flow
 from wgf.problems.internal_energy import InternalEnergy
+from wgf.solvers import tails
 from wgf.solvers.finite_volume import flux, forecasts, fronts, kernels, passes, transfers
 from wgf.solvers.finite_volume.bdf import BdfSteps, Reading, Trial, face_diffusivity
 from wgf.solvers.ledger import Ledger
@@ -142,7 +143,7 @@ class PlaneSteps(BdfSteps):
         box: tuple[slice, ...],
     ) -> Array | None:
         """The new masses in a box. The unknown is their ratio to those `ahead`, which is smooth."""
-        diagonal = ahead = np.maximum(ahead, 1e-30)
+        diagonal = ahead = np.maximum(ahead, tails.LEAST if self.flow.birth_death else 1e-30)
         closed = self.closed[box]
         along = partial(self._rates_along, internal, ahead, phi)
         first, second = run_tasks(along, (0, 1), worth_it=ahead.size > THREADED_CELLS)

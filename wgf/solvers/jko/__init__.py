@@ -26,6 +26,8 @@ from wgf.solvers.jko.descent import Lagrangian
 from wgf.solvers.jko.entropic import EntropicSteps
 from wgf.solvers.jko.markers import MovingMarkers
 from wgf.solvers.jko.movement import MinimisingMovement
+from wgf.solvers.jko.selection import SelectedMovement
+from wgf.solvers.jko.squares import squared
 from wgf.solvers.kinks import Traps
 from wgf.solvers.protocol import Solver
 from wgf.solvers.stepper import Stepper
@@ -51,6 +53,7 @@ class JKO(Solver):
     cells
         The number of cells of a fixed grid along each axis, or in the plane a pair. By default 400
         on a line; and 128 squared, or up to 192 squared so that the start's deviation has 10.
+        A cell that is over twice as long as it is wide is stepped in parts.
     step
         A fixed time step. A frame between two steps lies on the geodesic that joins them.
         By default the step adapts to `rtol`, and lands on every frame. On a grid it is by
@@ -136,7 +139,8 @@ class JKO(Solver):
         rtol = self.rtol or (1e-8 if self.step else adaptive)
         n = len(mesh.origin) - (law is not None)
         chosen = replace(self, n=n, rtol=rtol, de_giorgi=bool(self.de_giorgi))
-        stepper = MinimisingMovement(felt, duration, chosen, mesh, radius)
+        steps = SelectedMovement if flow.birth_death else MinimisingMovement
+        stepper = steps(felt, duration, chosen, mesh, radius)
         stepper.sampled = sampled
         return stepper
 
@@ -149,11 +153,13 @@ class JKO(Solver):
         chosen = replace(
             self, cells=counts_of(edges), rtol=self.rtol or (1e-3, 1e-4)[self.order - 1]
         )
-        return EntropicSteps(flow, duration, chosen, first_density(flow, edges))
+        return EntropicSteps(
+            flow, duration, chosen, first_density(flow, squared(flow, edges)), edges
+        )
 
     def _plane_edges(self, flow: Flow, duration: float) -> Edges:
         usual, most = (48, 48) if flow.energy.mean_field.visits_cell_pairs() else (128, 192)
-        return plane_edges(flow, duration, self.cells, usual, 10, most)
+        return plane_edges(flow, duration, self.cells, usual, 10, most, square=True)
 
     def with_default_grid(self, flow: Flow, duration: float) -> "JKO":
         """This solver on a grid in the plane, where it would otherwise move atoms."""

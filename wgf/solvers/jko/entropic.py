@@ -12,24 +12,33 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
+from wgf.geometry.grid import Edges
 from wgf.geometry.measures import Density
 from wgf.geometry.shares import without_debts
 from wgf.problems.flow import Flow
-from wgf.solvers import resolution
+from wgf.solvers import resolution, tails
+from wgf.solvers.grids import has_balance
 from wgf.solvers.jko.blur import Blur
 from wgf.solvers.jko.pacing import NARROWEST, Pacing, cell_width, diffusive_share
-from wgf.solvers.jko.scaling import FLOOR, Proximal, Stepped
+from wgf.solvers.jko.scaling import Proximal, Stepped
+from wgf.solvers.jko.squares import joined
 from wgf.solvers.ledger import Ledger
+from wgf.solvers.protocol import alternatives
 from wgf.solvers.stepper import Frame, Stepper
+from wgf.solvers.viscosity import cell_form
 
 #: The iteration leaves densities below this share of the highest unsettled.
 _NOISE = 1e-7
+#: The least mass of a cell. Birth and death would amplify the first.
+_FLOOR, _FLOOR_UNDER_SELECTION = 1e-30, 1e-200
 
 
 class EntropicSteps(Stepper):
     """The masses were `before` at the time `earlier`, and `marked` at the ledger's.
 
     `level` and `pressure` are those of the last step, from which the next one's iteration starts.
+    For `seeds`, see `tails.seeds`.
+    Frames have the edges `shown`, each of whose cells is made of whole cells of `first`.
     """
 
     saved = (
@@ -42,17 +51,22 @@ class EntropicSteps(Stepper):
         "pacing",
         "marked",
         "ledger",
+        "seeds",
     )
+    panel_share = 0.2
 
-    def __init__(self, flow: Flow, duration: float, solver: Any, first: Density) -> None:
+    def __init__(
+        self, flow: Flow, duration: float, solver: Any, first: Density, shown: Edges
+    ) -> None:
         super().__init__(flow, duration, solver)
+        self.shown, self.has_balance = shown, has_balance(flow, first)
         self.first, self.axes = first, first.grid_axes
         # Where a cap begins to hold, a step's error follows no power law to extrapolate.
         self.order = 1 if flow.energy.internal.capped else solver.order
         self.constant_arrays = tuple(name for name in first.axes if name != "masses")
         self.masses = self.before = self.marked = first.masses
         self.volume = float(np.prod([axis.width for axis in self.axes]))
-        self.form, self.internal = flow.energy.mean_field.on(first), flow.energy.internal
+        self.form, self.internal = cell_form(flow, first), flow.energy.internal
         value, psi = self.form(self.masses, flow.start_time)
         if not np.isfinite(value) or np.isnan(psi).any():
             raise self.not_finite()
@@ -64,8 +78,10 @@ class EntropicSteps(Stepper):
         if self.fixed_step:  # A long step gets a wide kernel, with which the iteration is quick.
             natural = diffusive_share(self.internal, first) * 2 * self.fixed_step / self.order
             self.variance = max(self.variance, natural)
-        self.proximal = Proximal(self.internal, self.volume, self.closed)
-        smoothed = self._blurs[0](self.masses) + FLOOR
+        floor = _FLOOR_UNDER_SELECTION if flow.birth_death else _FLOOR
+        self.seeds = tails.seeds(flow, first.masses, floor, floored=True)
+        self.proximal = Proximal(self.internal, self.volume, self.closed, floor)
+        smoothed = self._blurs[0](self.masses) + floor
         self.level = self.internal.local(smoothed / self.volume).chemical_potential
         self.ledger = Ledger(rate=self._slope(self.masses, 0.0))
 
@@ -81,7 +97,10 @@ class EntropicSteps(Stepper):
 
     def _next_time(self, psi: Array) -> float:
         """Steps are evened out to end with the run. They lengthen for that, so D does not rise."""
-        left = self.duration - self.time
+        stop = self.next_stop()
+        left = stop - self.time
+        if self.jumping:
+            return stop
         if self.fixed_step:
             count = math.ceil(left / self.fixed_step * (1 - 1e-9))
         else:
@@ -90,14 +109,14 @@ class EntropicSteps(Stepper):
             size, self.pacing = self.pacing.next_step(internal, cells, psi, self.order)
             size = self.next_time(size) - self.time
             count = math.floor(left / size * (1 + 1e-9))
-        return self.time + left / count if count > 1 else self.duration
+        return self.time + left / count if count > 1 else stop
 
     def _substep(
         self, masses: Array, psi: Array, blur: Blur, tau: float, end: float, level: Array
     ) -> Stepped:
         internal, D = self.internal.at(self.flow.start_time + end), blur.variance / (2 * tau)
         if internal is not self.proximal.internal:
-            self.proximal = Proximal(internal, self.volume, self.closed)
+            self.proximal = Proximal(internal, self.volume, self.closed, self.proximal.floor)
         if self.flow.birth_death:
             phi = psi + internal.local(masses / self.volume).chemical_potential
             growth = self.flow.metric.growth(masses.ravel(), phi.ravel()).reshape(masses.shape)
@@ -112,11 +131,18 @@ class EntropicSteps(Stepper):
             + 1e-14
         )
         if (stepped := self.proximal.step(masses, psi, blur, tau, level, tolerance)) is None:
-            raise self.failure(
-                f"Sinkhorn's iteration for a step of {tau:.3g} does not converge",
-                "Use a shorter step or none, or fewer cells, or FiniteVolume.",
-            )
+            step = self.fixed_step or tau
+            cause = f"Sinkhorn's iteration for a step of {step:.3g} does not converge"
+            raise self.failure(cause, self._way_out())
         return stepped
+
+    def _way_out(self) -> str:
+        flow, internal = self.flow, self.internal
+        if self.fixed_step and not internal.is_fast:
+            return f"Leave out step={self.fixed_step:g}, so that the cells set it."
+        if internal.is_fast and flow.start_density and not flow.energy.mean_field.obstacles:
+            return "Leave out cells, so that JKO moves its own."
+        return alternatives(flow, but="jko")
 
     def _step(self, psi: Array, later: float) -> Stepped:
         tau, blurs = later - self.time, self._blurs
@@ -140,6 +166,8 @@ class EntropicSteps(Stepper):
     def _take_step(self) -> None:
         psi = self._psi(self.masses, self.time)
         later = self._next_time(psi)
+        if self.jumping:
+            return self._jump(later)
         new, tau = self._step(psi, later), later - self.time
         change, last = new.masses - self.masses, self.masses - self.before
         pace = float(np.abs(change).sum()) / tau
@@ -160,6 +188,23 @@ class EntropicSteps(Stepper):
         self.before, self.earlier, self.work = self.masses, self.time, self.work + self.last_work
         (self.masses, self.level, self.pressure), self.time, self.steps = new, later, self.steps + 1
         self.pacing = self.pacing.after(pace)
+        if self.seeds.size:
+            growth = tails.growth(
+                self.flow, self.internal, cells, np.where(self.closed, np.inf, psi)
+            )
+            self.seeds = tails.grown(self.seeds, new.masses, tau * growth)
+
+    def _jump(self, later: float) -> None:
+        """Nothing moves while the energy jumps, and the next steps are paced afresh."""
+        masses, cells = self.masses, self.first.with_masses(self.masses)
+        if self.measured:
+            self.ledger = self._entered(masses, self.time, 0.0)._replace(
+                time=later, rate=self._slope(masses, later)
+            )
+        self.last_work = self.flow.work(cells, cells, self.time, later)
+        self.before = self.marked = masses
+        self.earlier, self.time, self.work = self.time, later, self.work + self.last_work
+        self.steps, self.pacing = self.steps + 1, Pacing(self.duration)
 
     def _account(self, rates: Array) -> None:
         """The ledger stays a step behind, since a frame may lie within the next one."""
@@ -202,19 +247,24 @@ class EntropicSteps(Stepper):
         cells, energy = self.first.with_masses(masses), self.flow.energy_at(time)
         value = self.form(masses, self.flow.start_time + time)[0] + energy.mean_field.constant
         ledger = self._entered(masses, time, 0.0) if self.measured else self.ledger
+        work = self.work - back * self.last_work
+        if np.array_equal(self.before, self.masses):  # A jump.
+            work = self.work - self.flow.work(cells, cells, time, self.time)
         return Frame(
-            cells,
+            joined(cells, self.shown),
             value - energy.penalty(cells),
             value + energy.internal.value(cells),
-            ledger.speed,
+            ledger.speed if self.has_balance else np.nan,
             ledger.slope,
-            self.work - back * self.last_work,
+            work,
             self.watch.zigzag + self._smeared(masses, time) if self.measured else 0.0,
         )
 
     def doubts(self, frame: Frame) -> Doubt:
         assert isinstance(frame.measure, Density)
-        return resolution.grid_doubts(self.flow, self.time, self.first, frame.measure)
+        first = joined(self.first, self.shown)
+        doubts = resolution.grid_doubts(self.flow, self.time, first, frame.measure)
+        return doubts | Doubt.SELECTION * tails.sprouted(self.seeds)
 
     def inspect(self, frame: Frame) -> str | None:
         assert isinstance(frame.measure, Density)

@@ -22,8 +22,6 @@ from wgf.solvers.jko.blur import Blur
 from wgf.special import multigrid
 from wgf.special.anderson import fixed_point
 
-#: Every cell has at least this mass during a step, so that the scalings stay within floats.
-FLOOR = 1e-30
 #: POT needs D below T, and converges slowly within this share of it.
 _BELOW_T = 0.95
 _MOST_SCALINGS = 600
@@ -40,10 +38,15 @@ class Stepped(NamedTuple):
 
 
 class Proximal:
-    """Steps under one internal energy, on cells of the size `volume` that are not `closed`."""
+    """Steps under one internal energy, on cells of the size `volume` that are not `closed`.
 
-    def __init__(self, internal: InternalEnergy, volume: float, closed: Array) -> None:
-        self.internal, self.volume, self.closed = internal, volume, closed
+    Every cell has at least the mass `floor` during a step, so that the scalings stay within floats.
+    """
+
+    def __init__(
+        self, internal: InternalEnergy, volume: float, closed: Array, floor: float
+    ) -> None:
+        self.internal, self.volume, self.closed, self.floor = internal, volume, closed, floor
 
     @cached_property
     def _potentials(self) -> Array:
@@ -58,7 +61,7 @@ class Proximal:
         self, masses: Array, psi: Array, blur: Blur, tau: float, level: Array, tolerance: float
     ) -> Stepped | None:
         """From a guess of the `level`, to the `tolerance` in L1; or None if that is not reached."""
-        D, masses = blur.variance / (2 * tau), np.maximum(masses, FLOOR)
+        D, masses = blur.variance / (2 * tau), np.maximum(masses, self.floor)
         if masses.ndim == 1 and self.internal.linear and _BELOW_T * self.internal.temperature > D:
             new = self._by_pot(masses, psi, blur, tau)
             return (
@@ -112,7 +115,7 @@ class Proximal:
         if self.internal.capped:
             at_cap = self.internal.local(np.array([self.internal.cap])).chemical_potential[0]
             pressure = np.maximum(2 * D * log_s - psi - D * top - at_cap, 0)
-        level = D * (np.log(np.maximum(new, FLOOR / self.volume)) - 2 * log_b) - psi
+        level = D * (np.log(np.maximum(new, self.floor / self.volume)) - 2 * log_b) - psi
         return Stepped(self.admissible(new), level, pressure)
 
     def admissible(self, masses: Array) -> Array:
