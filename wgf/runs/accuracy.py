@@ -170,7 +170,7 @@ def _weighed(run: Trajectory, goal: Goal, found: Estimate) -> _Excess:
     ratios = [float(widest(part / room).max()) for part in (total, space, step, sampling, rule)]
     missed = zip([*record.header.quantities, "crossing"], widest(total), widest(total / room))
     listed = [f"{name} {bar:.1e}" for name, bar, ratio in missed if ratio > 1]
-    return _Excess(*ratios, bars=", ".join(listed))  # type: ignore[misc]
+    return _Excess._make([*ratios, ", ".join(listed)])
 
 
 def _too_coarse(run: Trajectory, goal: Goal, found: Estimate) -> str | None:

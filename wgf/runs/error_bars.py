@@ -116,7 +116,7 @@ def estimate(run: Trajectory, rough: bool = False, in_w2: bool = True) -> Estima
     size = np.abs(np.nan_to_num(values, posinf=0)).max(0)
     size[:2] += job.flow.energy.mean_field.magnitude
     round_off = max(_ROUND_OFF, 10 * job.flow.round_off) * np.append(
-        size, [run.crossing] * crossed + [0.0]
+        size, [run.times[-1]] * crossed + [0.0]
     )
     total = unknown if causes else sum(parts) + round_off
     count, width = values.shape

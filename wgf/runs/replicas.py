@@ -55,7 +55,7 @@ def by_replicas(companions: Companions, solver: Solver, count: int) -> tuple[Par
     noisy = plan.flow.brownian or solver.shares_noise
     first = [run(plan.solver, k) for k in range(half if noisy else _REPLICAS)]
     values = np.array([replica.values for replica in first])
-    variance = values.var(0, ddof=1)
+    variance, noise = values.var(0, ddof=1), np.zeros(1)
     if noisy:
         seeds = range(half) if solver.shares_noise else range(half, _REPLICAS)
         try:
@@ -66,12 +66,12 @@ def by_replicas(companions: Companions, solver: Solver, count: int) -> tuple[Par
         if solver.shares_noise:
             time, noise, variance = _with_shared_noise(companions, values, others, factor)
         else:
-            noise, (time, variance) = 0.0, _with_own_noise(companions, values, others, factor)
+            time, variance = _with_own_noise(companions, values, others, factor)
         time = _without_w2(time)
     elif count <= _AFFORDABLE:
-        noise, time = 0.0, error_in_time(companions, solver, own)
+        time = error_in_time(companions, solver, own)
     else:  # Other atoms have other errors, so this has a margin.
-        noise, time = 0.0, 2 * error_in_time(replica(0), seeded(plan.solver, 0), first[0])
+        time = 2 * error_in_time(replica(0), seeded(plan.solver, 0), first[0])
     sampling = noise + STANDARD_ERRORS * np.sqrt(_smoothed(variance) * plan.share)
     if plan.same_law:
         sampling += _bias(companions, values, variance, plan.share)

@@ -89,7 +89,9 @@ class Trajectory:
         if (errors := self._record.errors) is None:
             return None
         bars: dict[str, Any] = dict(zip(self._record.header.quantities, errors.total.T))
-        return bars if errors.crossing is None else bars | {"crossing": np.float64(errors.crossing)}
+        if errors.crossing is not None:
+            bars["crossing"] = np.float64(errors.crossing)
+        return bars
 
     @property
     def solver(self) -> Solver:
