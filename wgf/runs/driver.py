@@ -15,6 +15,7 @@ from wgf._base.threads import serial_blas
 from wgf.files import reading, storage, writing
 from wgf.geometry.measures import Atoms, Density, Measure
 from wgf.problems.continuation import continued
+from wgf.problems.devices import on_device
 from wgf.problems.flow import Flow
 from wgf.problems.networks import as_stored
 from wgf.problems.observables import as_observables
@@ -49,6 +50,8 @@ def solve(
     overwrite: bool = False,
     progress: bool | None = None,
     observables: Mapping[str, Callable[[Array], Any]] | None = None,
+    device: Any = None,
+    precision: str = "double",
 ) -> Trajectory:
     """Run a solver from t = 0 or from the end of another run, and keep a frame at each of `times`.
 
@@ -81,6 +84,11 @@ def solve(
         Whether to show a progress bar. By default, long runs show one on a terminal.
     observables
         More names, and functions of an array of points, whose means to record.
+    device
+        ``"gpu"``, ``"cpu"`` or one of ``jax.devices()``. JAX does the sums over samples and pairs
+        there, and the data stay there. By default numba does them. Only a CPU repeats its bits.
+    precision
+        ``"double"``, or on a device ``"single"``, whose round-off the error bars then include.
 
     Raises
     ------
@@ -92,7 +100,8 @@ def solve(
         If the run cannot go on. Its ``trajectory`` holds the finished frames, as does that of a
         ``KeyboardInterrupt``.
     """
-    solver, (flow, frames) = as_solver(solver), _from_its_start(as_flow(problem), times, start)
+    solver, flow = as_solver(solver), as_flow(on_device(problem, device, precision))
+    flow, frames = _from_its_start(flow, times, start)
     recorded, path = as_observables(observables), None if out is None else storage.as_path(out)
     if resume and (path is None or overwrite):
         raise ValueError("resume=True needs out=, the file to go on with, and overwrite=False.")

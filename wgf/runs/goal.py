@@ -54,7 +54,8 @@ class Goal:
         if np.any(bars[:count] > allowed):
             sizes = _sizes(job, record, np.nan_to_num(np.fmax.reduce(np.abs(values))))
             floors = sizes * np.where(ranges < _STILL * sizes, _STILL, _FLOOR)
-            allowed = np.maximum(allowed, floors + 1e-11 * job.flow.energy.mean_field.magnitude)
+            lost = max(1e-11, 10 * job.flow.round_off) * job.flow.energy.mean_field.magnitude
+            allowed = np.maximum(allowed, floors + lost)
         return np.append(allowed, crossing) + 1e-13
 
 

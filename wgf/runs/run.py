@@ -170,6 +170,7 @@ class Run:
         floor = 1e-10 * size
         if crossed or now == self.times[-1]:
             floor = balance_floor(flow.energy_at(elapsed), measure, size, elapsed)
+        floor += flow.round_off * (size + flow.energy.mean_field.magnitude)
         own = Columns(
             time=now,
             risk=self.march.risk(frame),

@@ -9,6 +9,7 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.errors import Unsuitable
+from wgf.problems.devices import placed
 from wgf.problems.flow import Flow
 from wgf.solvers.stepper import Stepper
 
@@ -30,6 +31,8 @@ class Solver(ABC):
     name: ClassVar[str]
     #: Whether all atoms feel the same noise, so that more of them do not average it out.
     shares_noise: ClassVar[bool] = False
+    #: Whether its steps solve no equations, so that sums in single precision will do.
+    explicit: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if not hasattr(cls, "name"):
@@ -63,7 +66,7 @@ class Solver(ABC):
         """`discretise`, or a refusal that names the solvers that can take the flow."""
         if (reason := self.obstacle(flow)) is not None:
             raise Unsuitable(f"{reason} {alternatives(flow)}")
-        return self.discretise(flow, duration)
+        return self.discretise(placed(flow, self.explicit), duration)
 
     def refined(self, factor: float, only: str | None = None) -> Self:
         """A copy that is `factor` times as fine in space and in time; coarser if that is below 1.

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.errors import SolverError, Unsuitable, warn
 from wgf.geometry.measures import Atoms
+from wgf.problems.devices import on_device
 from wgf.problems.model import Model
 from wgf.problems.problem import Problem, as_flow, from_flow
 from wgf.runs.accuracy import PATIENCE, refine
@@ -36,6 +37,8 @@ def compare(
     times: ArrayLike = 10.0,
     *,
     accuracy: float | Literal[False] | None = None,
+    device: Any = None,
+    precision: str = "double",
 ) -> Comparison:
     """Solve a problem in several ways, and check each run against the others.
 
@@ -51,13 +54,15 @@ def compare(
     accuracy
         As in `solve`, but a run that misses the default accuracy is skipped, or makes the verdict
         inconclusive. A warning names any that misses a number.
+    device, precision
+        As in `solve`.
 
     Raises
     ------
     SolverError
         If a run cannot go on. Its ``runs`` holds those that had finished.
     """
-    frames = as_times(times)
+    frames, problem = as_times(times), on_device(problem, device, precision)
     for_defaults = Goal.of(accuracy, Particles())
     plans, skipped = _defaults(problem, frames[-1])
     if solvers is not None:

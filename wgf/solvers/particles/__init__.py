@@ -52,6 +52,7 @@ class Particles(Solver):
     rtol: float | None = None
 
     name = "particles"
+    explicit = True
 
     def order_in_time(self, flow: Flow) -> float:
         return 2 if flow.brownian or not flow.energy.mean_field.smooth else 4
@@ -99,7 +100,8 @@ class Particles(Solver):
             felt, radius = for_cold_atoms(flow, points, weights)
             if flow.diffusive:
                 felt = with_blobs(felt, points, weights)
-            kind = Switching if self.step is None and can_switch(felt, points) else RungeKutta
+            switches = self.step is None and not flow.round_off and can_switch(felt, points)
+            kind = Switching if switches else RungeKutta
             stepper = kind(flow, duration, chosen, points, weights, felt, radius)
             stepper.sampled = sampled
             return stepper
