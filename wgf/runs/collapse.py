@@ -19,7 +19,7 @@ from wgf.runs.goal import ACCURACY, Goal
 from wgf.runs.job import Job
 from wgf.runs.march import March
 from wgf.runs.refinement import RATIO, SAFETY
-from wgf.runs.trajectory import Trajectory, job_of, record_of
+from wgf.runs.trajectory import Trajectory, job_for
 from wgf.solvers.protocol import Solver, able, written
 
 #: Without a peak to follow, atoms that stand for a density may stop this much too soon.
@@ -28,10 +28,9 @@ _UNSEEN = 0.3
 
 def timed(stop: BlowUp, goal: Goal, attempts: Attempts) -> BlowUp | Trajectory:
     """The blow-up with its time and error; or a finer run, if that ends before any blow-up."""
-    solver, job = stop.trajectory.solver, job_of(stop.trajectory)
-    assert job is not None
+    solver, job = stop.trajectory.solver, job_for(stop.trajectory)
     start, end = job.flow.start_time, job.times[-1]
-    exact = has_own_atoms(job.flow, record_of(stop.trajectory))
+    exact = has_own_atoms(stop.trajectory)
     if stop.peaks and len(stop.peaks) < stop.trajectory.steps:  # It was resumed.
         stop.peaks = _stopped(job, solver).peaks
     began, ratio = time.process_time(), RATIO

@@ -87,7 +87,9 @@ class Companions:
             march = March(self.job, solver, measured=False)
             march.report = lambda now: heed()
             march.stops = march.stops if stops is None else stops - start
-            for k, target in enumerate(without_slivers(self.times - start).tolist()):
+            for k, target in enumerate(
+                np.minimum(without_slivers(self.times - start), march.elapsed[-1]).tolist()
+            ):
                 reached, frame = march.reach(target)
                 if march.has_crossed(frame):
                     crossing, march.until = (march.quantities(frame), start + reached), None

@@ -12,13 +12,13 @@ from wgf.files.record import Errors, Record
 from wgf.geometry.measures import Atoms
 from wgf.problems.flow import Flow
 from wgf.runs.companions import Companions
-from wgf.runs.job import Job
+from wgf.runs.goal import starts_infinite
 from wgf.runs.refinement import Parts, by_one_companion, by_refinement, error_of_rule
 from wgf.runs.remedies import with_remedies
 from wgf.runs.replicas import by_replicas, error_of_draws
 from wgf.runs.shared_errors import with_shared_errors
 from wgf.runs.thinning import filled_in, telling_frames
-from wgf.runs.trajectory import Trajectory, job_of, record_of
+from wgf.runs.trajectory import Trajectory, job_for, job_of, record_of
 from wgf.solvers.protocol import Solver
 
 #: No bar is below this share of its quantity's size, which is how well V and U are known.
@@ -73,9 +73,9 @@ def error_bars(run: Trajectory) -> dict[str, Array]:
     return run.error_bars
 
 
-def can_estimate(solver: Solver, record: Record) -> bool:
-    """Whether a solver has the settings that its companions need."""
-    return _lacks(solver, record) is None
+def can_estimate(run: Trajectory) -> bool:
+    """Whether a run's solver has the settings that its companions need."""
+    return _lacks(run.solver, record_of(run)) is None
 
 
 def _lacks(solver: Solver, record: Record) -> str | None:
@@ -89,10 +89,10 @@ def _lacks(solver: Solver, record: Record) -> str | None:
     return None
 
 
-def has_own_atoms(flow: Flow, record: Record) -> bool:
+def has_own_atoms(run: Trajectory) -> bool:
     """Whether a run moves the very atoms of its start without noise, and so is exact in space."""
-    atoms = isinstance(flow.start, Atoms) and record.header.measure == Atoms.__name__
-    return atoms and not record.header.sampled
+    header, start = record_of(run).header, job_for(run).flow.start
+    return isinstance(start, Atoms) and header.measure == Atoms.__name__ and not header.sampled
 
 
 def estimate(run: Trajectory, rough: bool = False, in_w2: bool = True) -> Estimate:
@@ -100,8 +100,7 @@ def estimate(run: Trajectory, rough: bool = False, in_w2: bool = True) -> Estima
 
     With `rough`, those of a deterministic run come from one companion, at some of the frames.
     """
-    record, job, solver = record_of(run), job_of(run), run.solver
-    assert job is not None
+    record, job, solver = record_of(run), job_for(run), run.solver
     values, crossed, doubts = record.values, run.crossing is not None, record.doubts
     rough = rough and not (record.header.sampled or doubts)
     unknown = np.full(np.add(values.shape, (crossed, crossed + 1)), np.inf)
@@ -109,10 +108,10 @@ def estimate(run: Trajectory, rough: bool = False, in_w2: bool = True) -> Estima
     try:
         if not (doubts or causes):  # Companions would share the blind spot.
             with serial_blas(), np.errstate(invalid="ignore"):  # An energy may be infinite.
-                parts, doubts = _parts(job, solver, record, rough, in_w2)
+                parts, doubts = _parts(run, rough, in_w2)
     except (SolverError, ValueError) as error:
         causes = [f"a coarser run fails: {error}"]
-    causes += with_remedies(doubts, job.flow, solver)
+    causes += with_remedies(doubts, job.flow, solver, record)
     size = np.abs(np.nan_to_num(values, posinf=0)).max(0)
     size[:2] += job.flow.energy.mean_field.magnitude
     round_off = max(_ROUND_OFF, 10 * job.flow.round_off) * np.append(
@@ -136,21 +135,20 @@ def _as_judged(bars: Array, flow: Flow, record: Record) -> Array:
     bars[:count, :width][~np.isfinite(record.values)] = 0
     if len(bars) > count:  # However good the time of a sudden crossing is, a frame there is not.
         bars[count - 1] = bars[:count, width] = 0
-    if flow.diffusive and isinstance(flow.start, Atoms):  # Their energy is infinite.
+    if starts_infinite(flow):
         bars[:count, 1][record.columns.time == flow.start_time] = 0
     return bars
 
 
-def _parts(
-    job: Job, solver: Solver, record: Record, rough: bool, in_w2: bool
-) -> tuple[Parts, Doubt]:
+def _parts(run: Trajectory, rough: bool, in_w2: bool) -> tuple[Parts, Doubt]:
+    record, job, solver = record_of(run), job_for(run), run.solver
     frames = telling_frames(record) if rough else np.arange(len(record.table))
     companions, doubts = Companions.of(job, record, frames, in_w2), Doubt.NONE
     last = record.measure(len(record.table) - 1)
     if record.header.sampled:
         parts, doubts = by_replicas(companions, solver, len(last.nodes()[1]))
     else:
-        in_space = not has_own_atoms(job.flow, record) and solver.in_space(2) != solver
+        in_space = not has_own_atoms(run) and solver.in_space(2) != solver
         parts = (by_one_companion if rough else by_refinement)(companions, solver, in_space)
         parts = with_shared_errors(parts, job, solver, record, frames)
         parts = parts._replace(sampling=parts.sampling + error_of_draws(companions, solver))

@@ -8,7 +8,8 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.files.record import Record
-from wgf.geometry.measures import Measure, trusted_atoms
+from wgf.geometry.measures import Atoms, Measure, trusted_atoms
+from wgf.problems.flow import Flow
 from wgf.runs.job import Job
 from wgf.solvers.protocol import COUNTS, STEPS, Solver
 
@@ -49,6 +50,9 @@ class Goal:
             return np.append(np.full(count, self.accuracy), crossing)
         values = np.vstack([record.values, *([] if record.origin is None else [record.origin])])
         values[~np.isfinite(values)] = np.nan
+        if starts_infinite(job.flow):
+            times = np.append(record.columns.time, job.flow.start_time)[: len(values)]
+            values[times == job.flow.start_time, 1] = np.nan
         ranges = np.nan_to_num(np.fmax.reduce(values) - np.fmin.reduce(values))
         allowed = ACCURACY * ranges
         if np.any(bars[:count] > allowed):
@@ -57,6 +61,11 @@ class Goal:
             lost = max(1e-11, 10 * job.flow.round_off) * job.flow.energy.mean_field.magnitude
             allowed = np.maximum(allowed, floors + lost)
         return np.append(allowed, crossing) + 1e-13
+
+
+def starts_infinite(flow: Flow) -> bool:
+    """Whether the start's energy is infinite, so that what a solver gives for it means nothing."""
+    return flow.diffusive and isinstance(flow.start, Atoms) and flow.continued_from is None
 
 
 def _sizes(job: Job, record: Record, largest: Array) -> Array:

@@ -29,6 +29,9 @@ class March:
 
     def __init__(self, job: Job, solver: Solver, measured: bool = True) -> None:
         self.elapsed = without_slivers(job.times - job.flow.start_time)
+        while job.flow.start_time + self.elapsed[-1] > job.times[-1] > job.flow.start_time:
+            # Round-off must not take a user's function past the end.
+            self.elapsed = np.minimum(self.elapsed, np.nextafter(self.elapsed[-1], 0))
         self.stepper = stepper = solver.start(job.flow, float(self.elapsed[-1]) or 1.0)
         stepper.measured = measured
         self.first = stepper.frame(0.0)

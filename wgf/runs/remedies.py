@@ -1,35 +1,52 @@
 """The ways out that a message names. Each is for a solver that takes the problem."""
 
 from wgf._base.doubts import Doubt
+from wgf.files.record import Record
+from wgf.geometry.grid import Grid
 from wgf.problems.flow import Flow
 from wgf.solvers.protocol import Solver, able
+from wgf.solvers.resolution import cells_needed
 
 #: For a blind spot, the solvers that do not have it.
 _SIGHTED = {
-    Doubt.FEATURE: ("finite_volume",),
-    Doubt.BARRIER: ("finite_volume",),
-    Doubt.PINNED: ("jko", "particles"),
-    Doubt.SPLIT_ATOM: ("finite_volume",),
-    Doubt.SELECTION: ("finite_volume",),
-    Doubt.TAILS: ("finite_volume", "jko"),
+    Doubt.FEATURE: ["finite_volume"],
+    Doubt.BARRIER: ["finite_volume"],
+    Doubt.SPLIT_ATOM: ["finite_volume"],
+    Doubt.SELECTION: ["finite_volume"],
+    Doubt.TAILS: ["finite_volume", "jko"],
 }
 
 
-def with_remedies(doubts: Doubt, flow: Flow, solver: Solver) -> list[str]:
+def with_remedies(
+    doubts: Doubt, flow: Flow, solver: Solver, record: Record | None = None
+) -> list[str]:
     """For each blind spot that a solver has met, its cause and the ways out."""
-    return [" ".join(filter(None, _sentences(doubt, flow, solver))) for doubt in doubts]
+    texts = []
+    for doubt in doubts:
+        cause = flow.rule.advice if doubt is Doubt.SERIES and flow.rule else doubt.causes[0]
+        ways = _ways(doubt, flow, solver, record)
+        texts.append(f"{cause} Use {', or '.join(ways)}." if ways else cause)
+    return texts
 
 
-def _sentences(doubt: Doubt, flow: Flow, solver: Solver) -> list[str]:
-    if doubt is Doubt.SERIES and flow.rule is not None:
-        return [flow.rule.advice]
+def resolving_cells(flow: Flow, record: Record) -> tuple[int, ...] | None:
+    """If a run's grid in the plane has missed a feature of V, the cells that would resolve it."""
+    first, last = record.measure(0), record.measure(len(record.table) - 1)
+    if not (Doubt.FEATURE in record.doubts and isinstance(first, Grid) and isinstance(last, Grid)):
+        return None
+    return cells_needed(flow, record.columns.time[-1] - flow.start_time, first, last)
+
+
+def _ways(doubt: Doubt, flow: Flow, solver: Solver, record: Record | None) -> list[str]:
+    if doubt is Doubt.FEATURE and record and (needed := resolving_cells(flow, record)):
+        return [
+            f"FiniteVolume(cells={needed})" if able(flow, ["finite_volume"]) else f"cells={needed}"
+        ]
     others = [name for name in _SIGHTED.get(doubt, ()) if name != solver.name]
     ways = able(flow, others)
-    if doubt is Doubt.FEATURE and not flow.diffusive and solver.name != "particles":
-        ways = able(flow, ["particles"]) + ways
-    if "finite_volume" in others and not ways and flow.space.size <= 2 and not flow.network:
-        bounded = "an Interval" if flow.space.size == 1 else "a Box"
-        ways = [f"FiniteVolume, on {bounded} that holds the mass"] * (not flow.space.is_bounded)
+    if "finite_volume" in others and flow.space.axes and not flow.space.is_bounded:
+        bounded = {1: "an Interval", 2: "a Box"}.get(flow.space.size)
+        ways += [f"FiniteVolume on {bounded} that holds the mass"] if bounded else []
     if doubt in Doubt.FEATURE | Doubt.PINNED and (cells := solver.settings().get("cells")):
         ways.append(f"many more cells than {cells}")
-    return [*doubt.causes, f"Use {' or '.join(ways)}." if ways else ""]
+    return ways

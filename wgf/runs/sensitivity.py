@@ -41,7 +41,8 @@ def is_unstable(stepper: Stepper, times: Array) -> bool:
     try:
         twins = [solver.start(replace(flow, start=start), stepper.duration) for start in starts]
         pairs = zip(*(_frames(twin, thinned(times)) for twin in twins))
-        return any(w2(a, b) > _APART * (max(a.spread(), b.spread()) or 1.0) for a, b in pairs)
+        first = twins[0].frame(0.0).measure.spread() or 1.0  # Later, all may be at one point.
+        return any(w2(a, b) > _APART * max(a.spread(), b.spread(), first) for a, b in pairs)
     except SolverError:
         return False
 

@@ -205,6 +205,12 @@ def job_of(run: Trajectory) -> Job | None:
     return run._job
 
 
+def job_for(run: Trajectory) -> Job:
+    """`job_of` a run that has just been made."""
+    assert run._job is not None
+    return run._job
+
+
 def span(run: Trajectory) -> str:
     """A run's frames in a few words."""
     if not len(run.times):

@@ -10,6 +10,7 @@ from wgf._base.errors import warn
 from wgf.geometry.laws import Line, Sampler
 from wgf.geometry.measures import Atoms
 from wgf.problems.flow import Flow
+from wgf.solvers import tails
 
 #: This many given atoms are a sample already.
 _SAMPLE = 400
@@ -75,6 +76,8 @@ def first_atoms(
         return FirstAtoms(start.points.copy(), start.weights.copy(), False)
     n = n or default
     require_room(n, 20 * flow.space.size + 20 * isinstance(start, Line), "atoms")
+    if isinstance(start, Line) and not random:
+        return FirstAtoms(*tails.nodes(flow, n, duration), False)
     if start.nodes is not None and not random:
         return FirstAtoms(*start.nodes(n), False)
     even = None if random or isinstance(start, Line) else start.even

@@ -11,7 +11,7 @@ from wgf.geometry.measures import Atoms
 from wgf.problems.devices import on_device
 from wgf.problems.model import Model
 from wgf.problems.problem import Problem, as_flow, from_flow
-from wgf.runs.accuracy import PATIENCE, refine
+from wgf.runs.accuracy import refine
 from wgf.runs.finish import Attempts
 from wgf.runs.goal import Goal
 from wgf.runs.job import Job
@@ -91,7 +91,7 @@ def compare(
                 if goal is None:
                     continue
                 brief = solvers is None and goal.accuracy is None
-                patience = seconds_for(attempts[name], solver) if brief else PATIENCE
+                patience = seconds_for(attempts[name], solver) if brief else None
                 runs[name], shortfall = refine(
                     runs[name], goal, attempts[name], patience=patience, rough=False
                 )

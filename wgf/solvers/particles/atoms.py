@@ -7,6 +7,7 @@ from wgf._base.doubts import Doubt
 from wgf.geometry import transport
 from wgf.geometry.measures import Atoms, trusted_atoms
 from wgf.problems.flow import Flow
+from wgf.solvers import tails
 from wgf.solvers.protocol import Solver
 from wgf.solvers.stepper import Frame, Stepper
 
@@ -53,7 +54,9 @@ class AtomStepper(Stepper):
 
     def doubts(self, frame: Frame) -> Doubt:
         fast = self.flow.diffusive and self.flow.energy.internal.is_fast
-        return super().doubts(frame) | Doubt.TAILS * fast
+        weights = frame.measure.nodes()[1]
+        outgrown = tails.outgrown(self.flow, self.first_weights, weights, self.sampled)
+        return super().doubts(frame) | Doubt.TAILS * fast | Doubt.SELECTION * outgrown
 
     def inspect(self, frame: Frame) -> str | None:
         if frame.diagnostics["coupling"] > 0.9:

@@ -1,0 +1,112 @@
+"""How far a run's error bars are from its goal."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf._base.doubts import Doubt
+from wgf.runs.error_bars import Estimate, can_estimate, estimate, has_own_atoms
+from wgf.runs.goal import Goal
+from wgf.runs.trajectory import Trajectory, job_for, record_of
+from wgf.solvers.protocol import written
+
+#: A user's own setting is too coarse if its part of a bar is this many times the default accuracy.
+_TOO_COARSE = 10
+
+
+class Excess(NamedTuple):
+    """The largest ratio of a bar to what is allowed: of all that may be refined, and by source.
+
+    `bars` names those that are too wide, and `warning` is about settings that the user gave.
+    """
+
+    total: float
+    space: float = 0.0
+    time: float = 0.0
+    sampling: float = 0.0
+    rule: float = 0.0
+    bars: str = ""
+    warning: str | None = None
+
+
+def needs_a_check(run: Trajectory, goal: Goal) -> bool:
+    """Whether the library chose anything, can tell how good that was, and has not done so yet."""
+    flow, record = job_for(run).flow, record_of(run)
+    if _has_good_bars(run, goal):
+        return False
+    if goal.accuracy is not None or record.doubts & _faults(run, goal):
+        return True
+    drawn = flow.rule is not None and flow.rule.random and not flow.rule.given
+    return (goal.in_time or drawn or refines_in_space(run, goal)) and can_estimate(run)
+
+
+def refines_in_space(run: Trajectory, goal: Goal) -> bool:
+    """Whether the run may get more cells or atoms, and would gain by them."""
+    return goal.in_space and not has_own_atoms(run)
+
+
+def excess_of(run: Trajectory, goal: Goal, rough: bool) -> Excess:
+    """Give a run its bars. With `rough`, one companion is enough if it shows the run to be good."""
+    found = estimate(run, rough=rough, in_w2=not rough)
+    if found.rough and not (found.known and _weighed(run, Goal(None), found).total <= 1):
+        found = estimate(run, in_w2=False)
+    if found.known:
+        return _weighed(run, goal, found)._replace(warning=_too_coarse(run, goal, found))
+    record = record_of(run)
+    if goal.accuracy is not None or found.doubts & _faults(run, goal):
+        return Excess(np.inf)
+    if found.doubts:  # The run has warned of its own, but not of what only its replicas show.
+        return Excess(0.0, warning=None if record.doubts else " ".join(record.causes))
+    if refines_in_space(run, goal) or has_own_atoms(run):
+        return Excess(np.inf)
+    record.errors = None  # All that failed is a run coarser still than the user's setting.
+    return Excess(0.0)
+
+
+def _faults(run: Trajectory, goal: Goal) -> Doubt:
+    """The blind spots that are the library's fault. The others come of the user's own settings."""
+    rule, chosen = job_for(run).flow.rule, goal.in_time if has_own_atoms(run) else goal.in_space
+    faults = Doubt.WINDOW | (~Doubt.SERIES if chosen else Doubt.NONE)
+    return faults | Doubt.SERIES if rule is not None and not rule.given else faults
+
+
+def _has_good_bars(run: Trajectory, goal: Goal) -> bool:
+    """Whether a run from a file needs no second look."""
+    if (errors := record_of(run).errors) is None or errors.causes:
+        return False
+    bars = _widest(errors.total - 2 * errors.sampling * (goal.accuracy is None))[:-1]
+    bars = bars if errors.crossing is None else np.append(bars, errors.crossing)
+    return bool(np.all(bars <= goal.allowed(job_for(run), record_of(run), bars)))
+
+
+def _widest(bars: Array) -> Array:
+    return np.fmax.reduce(bars, initial=0.0)
+
+
+def _weighed(run: Trajectory, goal: Goal, found: Estimate) -> Excess:
+    job, record, parts = job_for(run), record_of(run), found.parts
+    absolute, rule = goal.accuracy is not None, job.flow.rule
+    counted = goal.in_space, goal.in_time, absolute, rule is not None and not rule.given
+    each = [np.where(counts, part, 0.0) for counts, part in zip(counted, parts)]
+    total = sum(each, found.round_off * absolute)
+    # By default a random run need not be better than its sampling error.
+    room = goal.allowed(job, record, _widest(total))
+    room = room if absolute else np.fmax(room, np.nan_to_num(parts.sampling, posinf=0))
+    ratios = [float(_widest(part / room).max()) for part in (total, *each)]
+    named = zip([*record.header.quantities, "crossing"], _widest(total), _widest(total / room))
+    listed = ", ".join(f"{name} {bar:.1e}" for name, bar, ratio in named if ratio > 1)
+    return Excess._make([*ratios, listed, None])
+
+
+def _too_coarse(run: Trajectory, goal: Goal, found: Estimate) -> str | None:
+    if goal.in_space and goal.in_time:
+        return None
+    given = _weighed(run, Goal(None, not goal.in_space, not goal.in_time), found)
+    if max(given.space, given.time) <= _TOO_COARSE:
+        return None
+    what = "number of cells or atoms" if given.space > given.time else "step and rtol"
+    return (
+        f"{written(run.solver)} is too coarse, with the error bars {given.bars}. Leave the {what} "
+        "to the library."
+    )
