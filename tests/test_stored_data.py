@@ -3,15 +3,18 @@
 import os
 import subprocess
 import sys
+import warnings
 
 import h5py
 import numpy as np
 import pytest
+import scipy.stats as st
 
 import wgf
 from wgf import problems
 from wgf.files import storage, writing
 from wgf.runs.trajectory import record_of
+from wgf.terms import Driven, Potential
 
 
 def short(times=(0, 0.1), **options):
@@ -93,3 +96,52 @@ def test_a_claim_passes_to_the_file_that_replaces_its_own(tmp_path, monkeypatch)
             assert np.array_equal(wgf.load(path).risk, run.risk)
         storage.release(held)
         storage.require_free(path, overwrite=True)
+
+
+def pillar(radius, centre=(1.7, -2.3), height=np.inf):
+    a, b = centre
+    return lambda x: x[0] + (height if (x[0] - a) ** 2 + (x[1] - b) ** 2 < radius**2 else 0.0)
+
+
+def bump(height):
+    return lambda x, t: x[0] + height * t * np.exp(-((x[0] - 1.7) ** 2 + (x[1] + 2.3) ** 2) / 1e-4)
+
+
+def image(height):
+    values = np.add.outer(np.arange(300.0), np.zeros(200)) / 300
+    values[250, 17] += height
+    return values
+
+
+BOX = wgf.Box((-4, 4), (-4, 4))
+
+
+@pytest.mark.parametrize(
+    "space, terms, old, new",
+    [
+        (BOX, lambda r: Potential(pillar(r)), 0.0, 0.01),
+        (BOX, lambda height: Potential(image(height)), 0.0, 1e-3),
+        (BOX, lambda height: Driven(bump(height)), 0.0, 1.0),
+        (wgf.Euclidean(2), lambda r: Potential(pillar(r, height=1.0)), 0.0, 0.05),
+        (
+            wgf.Interval(-4, 4),
+            lambda h: Potential(lambda x: x + h * np.exp(-1e8 * (x - 3) ** 2)),
+            0,
+            1,
+        ),
+    ],
+)
+def test_resuming_notices_a_small_new_feature(space, terms, old, new, tmp_path):
+    old, new = (
+        wgf.Problem(space=space, initial=st.norm(0, 0.7), terms=[terms(k)]) for k in (old, new)
+    )
+
+    def run(problem, **options):
+        solver = wgf.FiniteVolume(48) if space == BOX else wgf.Particles(4)
+        with warnings.catch_warnings(action="ignore"):
+            return wgf.solve(problem, solver, [1e-3], out=tmp_path / "a", accuracy=False, **options)
+
+    first = run(old)
+    assert np.array_equal(run(old, resume=True).risk, first.risk)
+    with pytest.raises(ValueError, match="V is another function"):
+        run(new, resume=True)

@@ -1,7 +1,8 @@
-"""Numbers by which a file knows users' functions again: their sums over thousands of points."""
+"""Numbers by which a file knows users' functions again: their sums over many points."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -9,11 +10,18 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.geometry.laws import draw
 from wgf.geometry.measures import trusted_atoms
+from wgf.geometry.space import dot
 from wgf.problems.flow import Flow
 from wgf.problems.observables import Observable
+from wgf.terms.functional import Functional, OneBody, Sum
 
 ENERGY = "V, U or another term"
 _SOURCES = 16
+#: A scan is summed in blocks of this many points. It has so many blocks on a line, in more
+#: dimensions, and where Python makes a call for each point.
+_BLOCK, _ON_A_LINE, _IN_SPACE, _IN_PYTHON = 2**14, 8, 64, 4
+#: A driven V is scanned at this many times of the run, each on an eighth of the points.
+_TIMES = 8
 
 
 def _points(flow: Flow, count: int, rng: np.random.Generator) -> Array:
@@ -28,6 +36,38 @@ def _points(flow: Flow, count: int, rng: np.random.Generator) -> Array:
     x = draw(flow.start, 64, rng)[np.arange(count) % 64]
     noise = rng.standard_normal(x.shape).T * np.geomspace(0.1, 10, count)
     return space.retract(x + (x.std(0).mean() + np.abs(x).mean() or 1.0) * noise.T)
+
+
+def _blocks(flow: Flow, around: Array) -> Iterator[Array]:
+    """Ever more points. Any number of blocks covers a bounded space evenly."""
+    space, rng = flow.space, np.random.default_rng(0)
+    ratio = np.roots([1, *[0] * (space.size - 1), -1, -1]).real.max() if space.is_bounded else 1.0
+    for first in itertools.count(1, _BLOCK):
+        if space.is_bounded:  # Kronecker's sequence, of the golden ratio in this dimension.
+            levels = np.outer(
+                np.arange(first, first + _BLOCK), ratio ** -np.arange(1.0, space.size + 1)
+            )
+            low, high = space.corners
+            yield (low + (high - low) * (levels - np.floor(levels))).reshape(-1, *around.shape[1:])
+        else:
+            x = np.resize(around, (_BLOCK, *around.shape[1:]))
+            yield space.retract(x + 0.3 * around.std() * rng.standard_normal(x.shape))
+
+
+def _scanned(flow: Flow, terms: list[Functional], around: Array) -> Array:
+    """A sum over each block, with random signs, so that one changed value shows."""
+    size, driven = flow.space.size, terms[0].driven
+    count = _ON_A_LINE if size == 1 else max(_IN_SPACE * 4 // size**2, 1)
+    if any(term.in_python or not isinstance(term, OneBody) for term in terms):
+        count = min(count, _IN_PYTHON)
+    times = np.linspace(flow.start_time, max(flow.frames, default=flow.start_time), _TIMES)
+    sources, signs = around[:: len(around) // 4], np.random.default_rng(0).choice([-1.0, 1], _BLOCK)
+    weights, sums = np.full(len(sources), 1 / len(sources)), []
+    for x in itertools.islice(_blocks(flow, around), -(-count // _TIMES) if driven else count):
+        for time in times.tolist() if driven else [0.0]:
+            values = sum(term.at(time).psi_of(sources, weights)(x) for term in terms)
+            sums.append(dot(signs, np.arcsinh(np.nan_to_num(values))))
+    return np.array(sums)
 
 
 def fingerprints(flow: Flow, observables: Mapping[str, Observable]) -> dict[str, list[float]]:
@@ -48,6 +88,14 @@ def fingerprints(flow: Flow, observables: Mapping[str, Observable]) -> dict[str,
         return np.array([observable(trusted_atoms(x, w, flow.space)) for w in mixtures])
 
     probes: dict[str, Callable[[], Array]] = {ENERGY: of_the_energy} if own else {}
+    risk = flow.energy.risk_terms
+    terms = risk.terms if own and isinstance(risk, Sum) else []
+    groups: dict[str, list[Functional]] = {
+        "V": [term for term in terms if isinstance(term, OneBody) and not term.driven],
+        "a driven V": [term for term in terms if term.driven],
+        "a term": [term for term in terms if not isinstance(term, OneBody) and term.uncharted()],
+    }
+    probes |= {name: partial(_scanned, flow, group, x) for name, group in groups.items() if group}
     probes |= {f"the observable {name!r}": partial(of, f) for name, f in observables.items()}
     found = {}
     for name, probe in probes.items():
@@ -61,6 +109,6 @@ def fingerprints(flow: Flow, observables: Mapping[str, Observable]) -> dict[str,
 
 
 def changed(stored: Mapping[str, list[float]], asked: Mapping[str, list[float]]) -> list[str]:
-    """The names whose numbers differ by more than round-off."""
-    close = lambda a, b: np.allclose(a, b, 0, 1e-9 * np.abs(a).max())
+    """The names whose numbers differ by more than round-off, as far as both scans went."""
+    close = lambda a, b: np.allclose(a[: len(b)], b[: len(a)], 0, 1e-9 * np.abs(a).max())
     return [name for name in stored if name in asked and not close(stored[name], asked[name])]
