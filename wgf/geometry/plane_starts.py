@@ -55,22 +55,21 @@ def from_joint_law(law: Any, space: Space) -> Plane:
         report_outside(1.0, space)
     table, total = _tabulated(density, window, space, _TABLE if len(shifts) < 5 else _SLOW_TABLE)
     report_outside(1 - total, space)
-    return tabulated_law(table, smooth=True)
+    return tabulated_law(table, smooth=True, density=lambda x: density(x) / total)
 
 
 def from_density(function: Callable[[Array], Any], space: Space) -> Plane:
     """A function of one point, with any total."""
     window = [(axis.low, axis.high) for axis in space.axes or ()]
-    density, quick = _on_many_points(function, window)
-    return tabulated_law(
-        _tabulated(density, window, space, _TABLE if quick else _SLOW_TABLE)[0], True
-    )
+    density, quick = on_many_points(function, centres(_edges(window, 24)))
+    table, total = _tabulated(density, window, space, _TABLE if quick else _SLOW_TABLE)
+    return tabulated_law(table, smooth=True, density=lambda x: density(x) / total)
 
 
-def _on_many_points(function: Callable[[Array], Any], window: Any) -> tuple[OnPoints, bool]:
+def on_many_points(function: Callable[[Array], Any], probes: Array) -> tuple[OnPoints, bool]:
     """The function on an array of points, and whether it takes them all in one call."""
     each = lambda x: np.array([function(point) for point in x], dtype=np.float64).reshape(len(x))
-    probes, calls = centres(_edges(window, 24)), (lambda x: function(x.T), function)
+    calls = (lambda x: function(x.T), function)
     expected = _tried(each, probes)
     for call in calls:  # It may take x[0] for a coordinate, or x[..., 0].
         found = _tried(call, probes)
@@ -80,8 +79,8 @@ def _on_many_points(function: Callable[[Array], Any], window: Any) -> tuple[OnPo
             return call, True
     if expected is None:
         raise TypeError(
-            "The initial density is called on one vector of length 2, and must return one number, "
-            f"but at {probes[0]} it gives {function(probes[0])!r}."
+            f"The initial density is called on one vector of length {probes.shape[1]}, and must "
+            f"return one number, but at {probes[0]} it gives {function(probes[0])!r}."
         )
     return each, False
 
