@@ -1,12 +1,17 @@
 """Call users' functions on arrays, carry them to other processes, and recognise arrays."""
 
 import hashlib
+import io
+import operator
+import pickle
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.freezing import ORIGINALS
 
 
 def elementwise(function: Callable[..., Any], *probes: Array) -> Callable[..., Array]:
@@ -46,7 +51,18 @@ class ByValue:
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
-        return cloudpickle.loads, (cloudpickle.dumps(self.value),)
+        class WithOriginals(cloudpickle.Pickler):
+            def reducer_override(self, value: Any) -> Any:
+                if isinstance(value, FunctionType) and value in ORIGINALS:
+                    return operator.getitem, ([ORIGINALS[value]], 0)
+                return super().reducer_override(value)
+
+        try:
+            return cloudpickle.loads, (cloudpickle.dumps(self.value),)
+        except (TypeError, pickle.PicklingError):
+            # A frozen function holds what cannot be pickled. Its original may go by its name.
+            WithOriginals(stream := io.BytesIO()).dump(self.value)
+            return cloudpickle.loads, (stream.getvalue(),)
 
 
 def digest(*arrays: Any) -> str:

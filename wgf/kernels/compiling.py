@@ -9,6 +9,7 @@ from numba.core import ir, types
 
 from wgf._base.checks import Array
 from wgf._base.jit import uncached
+from wgf.geometry.space import Space
 
 #: Up to this power, an integer below 50,000 does not overflow.
 _SAFE_POWER = 4
@@ -65,7 +66,8 @@ def has_integer_power(function: Any) -> bool:
     return False
 
 
-def far_and_wide(probes: Array) -> Array:
+def far_and_wide(space: Space, probes: Array) -> Array:
     """Points around the probes at several scales, so that a function takes its other branches."""
     noise = np.random.default_rng(0).standard_normal((4, *probes.shape))
-    return np.concatenate([probes, *(probes + s * z for s, z in zip((0.3, 1, 4, 20), noise))])
+    moved = (space.diffuse(probes, s * s, z) for s, z in zip((0.3, 1, 4, 20), noise))
+    return np.concatenate([probes, *moved])

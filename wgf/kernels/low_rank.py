@@ -13,10 +13,16 @@ from wgf.geometry.measures import cell_nodes
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Interval
 from wgf.kernels.base import NO_VALUES, Factors, Field, PairKernel
+from wgf.kernels.noise import Noise, spoils_tables
 from wgf.kernels.recurrence import Basis, padded
 
 #: Chebyshev coefficients and eigenvalues of U below this share of the largest are dropped.
 TOLERANCE = 1e-14
+
+
+def series_tolerance(noise: Noise | None) -> float:
+    """The same share for a noisy U. A coefficient is a mean over many nodes, so has less noise."""
+    return TOLERANCE if noise is None or not spoils_tables(noise) else noise.share / 8
 
 
 class LowRank(PairKernel):
@@ -93,21 +99,26 @@ class Windowed(PairKernel):
     A window depends on those points alone, so a resumed run meets the same ones.
     """
 
-    def __init__(self, direct: PairKernel, probes: Array) -> None:
-        self.direct, self.narrowest = direct, float(np.ptp(probes))
+    def __init__(self, direct: PairKernel, probes: Array, space: Space, tolerance: float) -> None:
+        self.tolerance = tolerance
+        self.direct, self.narrowest, self.walls = direct, float(np.ptp(probes)), space.walls
         self._windows: dict[tuple[float, float], PairKernel] = {}
         first = self._around(probes)
         self.pairwise, self.smooth, self.magnitude = first.pairwise, direct.smooth, first.magnitude
 
     def _around(self, *sets: Array) -> PairKernel:
         low, high = min(x.min() for x in sets), max(x.max() for x in sets)
+        low = min(low, np.nextafter(self.walls[1], -np.inf))  # So that the window has a width.
+        low = max(low, self.walls[0])
         if not high - low < 1e6 * self.narrowest or not abs(low) < 1e6 * self.narrowest:
             return self.direct
         half = 2.0 ** np.ceil(np.log2(max(high - low, self.narrowest)))
         start = np.floor(low / half) * half
         if (start, half) not in self._windows:
-            window = Interval(start, start + 2 * half)
-            self._windows[start, half] = compress(self.direct.matrix, window) or self.direct
+            window = Interval(*np.clip([start, start + 2 * half], *self.walls))
+            self._windows[start, half] = (
+                compress(self.direct.matrix, window, self.tolerance) or self.direct
+            )
         return self._windows[start, half]
 
     def matrix(self, points: Array, others: Array) -> Array:

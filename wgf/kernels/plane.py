@@ -16,6 +16,7 @@ from wgf.geometry.measures import Density, cell_nodes
 from wgf.geometry.space import Space
 from wgf.kernels.base import NO_VALUES, Field, OnMasses, PairKernel
 from wgf.kernels.convolution import SINGULAR, SMOOTH, Convolution
+from wgf.kernels.noise import allowance
 from wgf.kernels.pointwise import Direct, Pointwise
 
 
@@ -103,7 +104,8 @@ class OnRectangle(Direct):
         # Close pairs too, for a U of short range.
         x = low + (high - low) * (0.3 * rng.random((60, 2)) * np.geomspace(1e-3, 1, 60)[:, None])
         moved = [self.matrix(y, y) for y in x + (high - low) * 0.7 * rng.random((6, 1, 2))]
-        self.shift_invariant = bool(np.ptp(moved, axis=0).max() <= 1e-9 * np.abs(moved).max())
+        allowed = 1e-9 * np.abs(moved).max() + allowance(function.noise, np.array(moved))
+        self.shift_invariant = bool(np.ptp(moved, axis=0).max() <= allowed)
 
     @cached_property
     def _expansion(self) -> Chebyshev | None:

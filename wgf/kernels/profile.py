@@ -4,14 +4,21 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from numpy.polynomial.chebyshev import Chebyshev, chebpts2
 from numpy.polynomial.legendre import leggauss
 
 from wgf._base.checks import Array
+from wgf.geometry.spaces import Interval
+from wgf.kernels.noise import Noise, denoised, noise_of, spoils_tables
 from wgf.kernels.octaves import OctaveTable
 
 Function = Callable[[Array], Array]
 #: Powers that differ by less than this are the same.
 _ROUNDING = 1e-3
+#: Shares of the longest distance, at which W is tried.
+_PROBES = np.geomspace(3e-3, 0.93, 12)
+#: The log of the least share at which a noisy W is smoothed.
+_LOWEST = -18.5
 
 
 def graded_rule(panels: int = 40, nodes: int = 8) -> tuple[Array, Array]:
@@ -21,8 +28,38 @@ def graded_rule(panels: int = 40, nodes: int = 8) -> tuple[Array, Array]:
     return (edges[:-1, None] + half * (1 + x)).ravel(), (half * w).ravel()
 
 
+def _continued(W: Function, reach: float, bits: int) -> Function:
+    """W up to `reach`, and then the quintic of its last panel, which the table needs whole."""
+    span = reach**2 * np.array([1 - 2.0**-bits, 1])
+    s = np.interp(chebpts2(6), [-1, 1], span)
+    with np.errstate(all="ignore"):
+        quintic = Chebyshev.fit(s, np.nan_to_num(W(np.minimum(np.sqrt(s), reach))), 5)
+
+    def continued(r: Array) -> Array:
+        values, inside = quintic(np.minimum(r * r, span[1] + 2 * np.ptp(span))), r <= reach
+        values[inside] = W(r[inside])
+        return values
+
+    return continued
+
+
+def _denoised(W: Function, noise: Noise, reach: float) -> Function:
+    """A noisy W, smoothed in log r from 1e-8 of the `reach`, so that it may be singular."""
+    along = lambda s: W(reach * np.exp(s))
+    smooth = denoised(along, noise._replace(length=1.0), _LOWEST, 0.0, rounded=False)
+    with np.errstate(all="ignore"):
+        nearest, near = W(reach * np.array([1e-30, 1e-20]))
+        lowest = _LOWEST if abs(nearest - near) <= noise.bound(near) < np.inf else -np.inf
+
+    def function(r: Array) -> Array:
+        s = np.maximum(np.log(r / reach), lowest)
+        return np.piecewise(s, [(s >= _LOWEST) & (s <= 0)], [smooth, along])
+
+    return function
+
+
 class Profile:
-    """W = `level` + `rise`, for distances up to `reach`.
+    """W = `level` + `rise`, for distances up to `reach`. If `bounded`, it is not called beyond.
 
     Attributes
     ----------
@@ -37,12 +74,19 @@ class Profile:
     """
 
     def __init__(
-        self, rise: Function, level: float, power: float, attractive: bool, reach: float
+        self,
+        rise: Function,
+        level: float,
+        power: float,
+        attractive: bool,
+        reach: float,
+        bounded: bool = False,
     ) -> None:
-        self.rise, self.level, self.power, self.attractive = rise, level, power, attractive
+        self.level, self.power, self.attractive = level, power, attractive
         self.singular, self.reach = power < _ROUNDING, reach
         for bits in (5, 9):
-            self.table = OctaveTable(rise, bits)
+            self.rise = _continued(rise, reach, bits) if bounded else rise
+            self.table = OctaveTable(self.rise, bits)
             r = self.table.between_nodes
             r = r[(1e-9 * reach < r) & (r < reach * (1 - 2.0**-bits))]
             with np.errstate(all="ignore"):
@@ -54,26 +98,30 @@ class Profile:
                 break
 
     @classmethod
-    def of(cls, W: Function, reach: float) -> "Profile":
+    def of(cls, W: Function, reach: float, bounded: bool = False) -> "Profile":
         """From a user's W. Where its rise is lost in round-off, a power law stands in for it."""
+        reach *= 1 - 2e-15 * bounded  # The user's own longest distance may round the other way.
+        noise = noise_of(W, Interval(0, reach), reach * _PROBES)
+        if noisy := noise and spoils_tables(noise):
+            W = _denoised(W, noise, reach * (1 if bounded else 64))
         r = reach * 0.5 ** np.arange(2.0, 56)
         with np.errstate(all="ignore"):
             values, (nearest, near) = W(r), W(np.array([1e-120, 1e-80]))
             steps = values[:-1] - values[1:]
-            clean = np.flatnonzero(np.abs(steps) > 1e-6 * np.abs(values[1:]))
+            clean = np.flatnonzero(np.abs(steps) > (1e-4 if noisy else 1e-6) * np.abs(values[1:]))
             k = max(int(clean.max(initial=0)), 1)
             power = float(np.log2(steps[k - 1] / steps[k])) if len(clean) else 2.0
         power = power if np.isfinite(power) else 2.0  # W is flat near 0.
         power = float(np.round(power)) if abs(power - np.round(power)) < 0.02 else power
         attractive = bool(steps[k] > 0)
-        if not abs(nearest - near) <= 1e-9 * np.abs(values).max() or np.isinf(near):
-            return cls(W, 0.0, min(power, 0.0), attractive, reach)
+        if np.isinf(near) or not abs(nearest - near) <= 1e-9 * np.abs(values).max():
+            return cls(W, 0.0, min(power, 0.0), attractive, reach, bounded)
         last = values[k] - nearest
 
         def rise(x: Array) -> Array:
             return np.where(x < r[k], last * (x / r[k]) ** power, W(x) - nearest)
 
-        return cls(rise, float(nearest), max(power, 2 * _ROUNDING), attractive, reach)
+        return cls(rise, float(nearest), max(power, 2 * _ROUNDING), attractive, reach, bounded)
 
     @property
     def steep(self) -> bool:

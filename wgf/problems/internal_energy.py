@@ -7,6 +7,7 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf._base.precision import adopted
 from wgf._base.schedule import Schedule
 from wgf.geometry.measures import Density, Measure
 from wgf.problems.volume import Volume
@@ -35,7 +36,7 @@ class InternalEnergy:
         """The entropy at a user's `temperature`, which is a number or a function of time."""
         if not callable(temperature):
             return cls(checks.number(temperature, "temperature", least=0))
-        schedule = Schedule(temperature, "temperature")
+        schedule = Schedule(adopted(temperature, 0.0), "temperature")
         return cls(schedule(0.0), schedule=schedule)
 
     def at(self, time: float) -> "InternalEnergy":

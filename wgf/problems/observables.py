@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.freezing import frozen
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Cells, Measure, trusted_atoms
 from wgf.geometry.space import Space, dot
@@ -20,8 +21,9 @@ def mean_of(function: Callable[[Array], Any], name: str = "") -> Observable:
 
 
 def _mean_of(function: Callable[[Array], Any], name: str, measure: Measure) -> float:
+    space = measure.space
     try:
-        value = measure.expect(function)
+        value = measure.expect(function if space is None else lambda x: function(space.wrap(x)))
     except (TypeError, IndexError) as error:
         raise TypeError(
             f"The observable {name!r} is called once on a whole array of points, and that fails: "
@@ -46,7 +48,7 @@ def as_observables(functions: Any) -> dict[str, Observable]:
             "observables must map names to functions, such as {'second': lambda x: x**2}, "
             f"but it is {functions!r}."
         )
-    return {name: mean_of(function, name) for name, function in functions.items()}
+    return {name: mean_of(frozen(function), name) for name, function in functions.items()}
 
 
 def _mean(measure: Measure) -> float:

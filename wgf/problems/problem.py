@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
-from wgf._base.errors import warn
+from wgf._base.freezing import frozen
 from wgf._base.functions import ByValue
 from wgf._base.schedule import as_breaks
 from wgf.geometry.measures import Atoms, Cells, Measure
@@ -27,7 +27,7 @@ from wgf.terms.driven import Driven
 from wgf.terms.functional import Functional, Sum
 from wgf.terms.interaction import two_body
 from wgf.terms.internal import DensityTable
-from wgf.terms.potential import one_body
+from wgf.terms.potential import as_potential, one_body
 from wgf.terms.term import Term, as_terms, bind
 
 
@@ -44,7 +44,8 @@ class Problem:
     ----------
     V, U
         ``V(x)`` and a symmetric ``U(x, y)``, or None for zero. They take numbers on a
-        one-dimensional space, and vectors otherwise.
+        one-dimensional space, and vectors otherwise. On a bounded space V may be an array, as in
+        `wgf.terms.Potential`. Every function keeps the variables that it reads as they are now.
     space
         An `Interval`, `Circle`, `Box`, `Torus`, `Euclidean` or `Sphere`.
     initial
@@ -69,7 +70,7 @@ class Problem:
 
     def __init__(
         self,
-        V: Callable[..., Any] | None = None,
+        V: Callable[..., Any] | ArrayLike | None = None,
         U: Callable[..., Any] | None = None,
         *,
         space: Space,
@@ -87,7 +88,7 @@ class Problem:
         exponent = checks.number(exponent, "exponent", above=0)
         terms = as_terms(terms)
         jumps = [time for term in terms if isinstance(term, Driven) for time in term.breaks]
-        start = as_start(initial, as_space(space))
+        start = as_start(frozen(initial) if callable(initial) else initial, as_space(space))
         probes = probing.probe_points(space, start)
         own, added = _V_and_U(V, U, grad_V, grad_U, space, probes), bind(terms, space, probes)
         risk = Sum([*own, *(term for _, term in added if isinstance(term, Functional))])
@@ -153,16 +154,20 @@ class Problem:
         return self._flow.energy.risk_terms.U(x, y)
 
     def _holding(self, measure: Measure) -> tuple[Flow, Measure]:
+        """The flow that a measure belongs to, with as many nodes or terms as that needs."""
         flow, measure = self._flow.holding(measure)
-        if flow.doubts(measure, 0.0):
-            for cause in flow.doubts(measure, flow.energy.risk(measure)).causes:
-                warn(f"This value is inexact: {cause}")
+        if flow.rule and (rule := flow.rule.enough_for(measure)) is not flow.rule:
+            flow = flow.with_rule(rule)
         return flow, measure
 
     def risk(self, measure: Measure) -> float:
-        """The energy without weight decay and internal terms. An atom interacts with itself too."""
+        """The energy without weight decay and internal terms. An atom interacts with itself too.
+
+        Where a network descends a mean over draws, this is the mean over other draws.
+        """
         flow, measure = self._holding(measure)
-        return flow.energy.risk(measure)
+        held_out = flow.rule.held_out(measure) if flow.rule else None
+        return flow.energy.risk(measure) if held_out is None else held_out
 
     def energy(self, measure: Measure) -> float:
         """F: the risk, plus weight decay, the temperature's term and any other internal one.
@@ -234,8 +239,9 @@ def _V_and_U(
     V: Any, U: Any, grad_V: Any, grad_U: Any, space: Space, probes: Array
 ) -> list[Functional]:
     terms: list[Functional] = []
+    V = None if V is None else as_potential(V)
+    probing.require_function("U", U, optional=True)
     for name, function, gradient, build in (("V", V, grad_V, one_body), ("U", U, grad_U, two_body)):
-        probing.require_function(name, function, optional=True)
         probing.require_function(f"grad_{name}", gradient, optional=True)
         if function is not None:
             terms.append(build(function, gradient, space, probes, f"grad_{name}"))

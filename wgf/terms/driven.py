@@ -12,10 +12,13 @@ from numpy.typing import ArrayLike
 from wgf._base.checks import Array
 from wgf._base.schedule import as_breaks
 from wgf._base.threads import spans
+from wgf.geometry.domain import confined
 from wgf.geometry.grid import centres
 from wgf.geometry.measures import Density, cell_nodes
 from wgf.geometry.space import Space, dot
+from wgf.kernels.batches import of_a_point
 from wgf.kernels.differences import gradients
+from wgf.kernels.noise import allowance, noise_of
 from wgf.kernels.pointwise import Pointwise
 from wgf.terms import probing
 from wgf.terms.functional import CellForm, Functional, OneBody
@@ -46,8 +49,9 @@ class Driven(Term):
         return np.array([self._V(x, time) for x in at], dtype=np.float64)
 
     def _on_space(self, space: Space, probes: Array) -> OneBody:
-        probing.require_takes_points("V(x, t)", lambda x: self._V(x, 0.0), probes[:1])
-        return _AtTime(self._V, space, probes)
+        V = of_a_point(self._V, probes[0], 0.0)
+        probing.require_takes_points("V(x, t)", lambda x: V(x, 0.0), probes[:1])
+        return _AtTime(V, space, probes)
 
 
 class _AtTime(OneBody):
@@ -59,11 +63,13 @@ class _AtTime(OneBody):
         self.function, self.space, self.pointwise = V, space, None
         if not (space.size == 1 and self._takes_arrays(probes)):
             probing.require_numbers("V", [V(x, 0.0) for x in probes], probes)
-            self.pointwise = Pointwise(V, None, probes, np.zeros(len(probes)))
-        self.in_python = self.pointwise is not None and not self.pointwise.compiled
+            self.pointwise = Pointwise(V, None, space, probes, "time")
+            self.in_python = not self.pointwise.quick
         self.magnitude = float(np.abs(probing.require_numbers("V", self.V(probes), probes)).min())
-        probing.require_periodic("V", self._unwrapped, space, probes)
-        self.smooth = probing.is_smooth("V", self.V, space, probes)
+        self.noise = self.pointwise.noise if self.pointwise else noise_of(self.V, space, probes)
+        self.jitter = allowance(self.noise, self.V(probes))
+        probing.require_periodic("V", self.V, space, probes, self.noise)
+        self.smooth = probing.is_smooth("V", self.V, space, probes, self.noise)
 
     def _takes_arrays(self, x: Array) -> bool:
         try:
@@ -76,7 +82,7 @@ class _AtTime(OneBody):
             return True
         return bool(np.allclose(together, apart, rtol=1e-6, equal_nan=True))
 
-    def _unwrapped(self, x: Array) -> Array:
+    def _inside(self, x: Array) -> Array:
         if self.pointwise is not None:
             return self.pointwise.matrix(x, np.array([self.time]))[:, 0]
         with np.errstate(all="ignore"):
@@ -94,13 +100,13 @@ class _AtTime(OneBody):
         return [self]
 
     def V(self, points: Array) -> Array:
-        return self._unwrapped(self.space.wrap(points))
+        return self._inside(confined(self.space, points))
 
     def value(self, sources: Array, weights: Array) -> float:
         return dot(weights, self.V(sources))
 
     def over_time(self, sources: Array, weights: Array, times: Array) -> Array:
-        x, values = self.space.wrap(sources), np.empty(len(times))
+        x, values = confined(self.space, sources), np.empty(len(times))
         for rows in spans(len(times), max(1, 2**15 // len(x))):
             values[rows] = np.einsum("ij,j", self._table(x, times[rows]), weights)
         return values
@@ -119,14 +125,13 @@ class _AtTime(OneBody):
                 try:
                     table[k] = V(x, time)
                 except (TypeError, ValueError):
-                    table[k] = self.at(time)._unwrapped(x)
+                    table[k] = self.at(time)._inside(x)
         return table
 
     def evaluate(self, points: Array) -> tuple[Array, Array]:
-        x = self.space.wrap(points)
         if self.pointwise is not None:
-            return self.pointwise.sums(x, np.array([self.time]), np.ones(1))
-        return self._unwrapped(x), gradients(self._unwrapped, x, self.space.walls)
+            return self.pointwise.sums(points, np.array([self.time]), np.ones(1))
+        return self.V(points), gradients(self._inside, points, self.space, self.noise)
 
     def on_grid(self, cells: Density) -> CellForm:
         # V is called afresh at each step, so it gets one point in a cell.

@@ -9,12 +9,15 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf._base.precision import adopted
 from wgf._base.threads import spans
+from wgf.geometry.domain import confined
 from wgf.geometry.measures import cell_nodes
 from wgf.geometry.space import Space
 from wgf.kernels.base import NO_VALUES, Factors, Field
 from wgf.kernels.differences import gradients
 from wgf.kernels.losses import LOSSES, SEPARABLE, separable_slopes
+from wgf.kernels.noise import Noise, allowance, noise_of
 from wgf.kernels.recurrence import Basis, padded
 from wgf.terms import probing
 from wgf.terms.functional import CellForm, Functional
@@ -69,7 +72,7 @@ class Fit(Term):
 
     def _on_space(self, space: Space, probes: Array) -> Functional:
         unbound = self._moments
-        term = _Moments(unbound.function, unbound.target, unbound.name, space)
+        term = _Moments(adopted(unbound.function, probes), unbound.target, unbound.name, space)
         term.check(probes)
         return term
 
@@ -78,6 +81,7 @@ class _Moments(Functional):
     """With the square loss, V = -mean(y_k g_k) and U = mean(g_k g_k')."""
 
     convex = True
+    noise: Noise | None = None
 
     def __init__(self, function: Any, target: Array, name: str, space: Space) -> None:
         self.function, self.target, self.name, self.space = function, target, name, space
@@ -91,12 +95,19 @@ class _Moments(Functional):
         mixture = np.random.default_rng(0).standard_normal(len(self.target))
         psi = lambda x: self.combined(x, mixture)
         probing.require_numbers("A feature", psi(probes), probes)
-        probing.require_periodic("each feature", psi, self.space, probes)
-        self.smooth = probing.is_smooth("A feature", psi, self.space, probes)
+        noise = noise_of(psi, self.space, probes)
+        probing.require_periodic("each feature", psi, self.space, probes, noise)
+        self.smooth = probing.is_smooth("A feature", psi, self.space, probes, noise)
+        self.noise = noise and noise._replace(floor=noise.floor / np.linalg.norm(mixture))
+        if noise:
+            self.jitter = allowance(
+                noise, self.variation(probes, np.full(len(probes), 1 / len(probes)))[1]
+            )
 
     def features(self, x: Array) -> Array:
         """Shape (n, K)."""
-        values, count = np.asarray(self.function(x), dtype=np.float64), len(self.target)
+        values = np.asarray(self.function(confined(self.space, x)), dtype=np.float64)
+        count = len(self.target)
         if values.shape != (len(x), count) and (values.shape, count) != ((len(x),), 1):
             raise ValueError(
                 f"features must map {len(x)} points to shape ({len(x)}, {count}), with a column "
@@ -140,8 +151,9 @@ class _Moments(Functional):
 
     def loss(self, sources: Array, weights: Array) -> tuple[float, Array]:
         """F without its constant, and its derivative in each moment."""
-        x = self.space.wrap(sources)
-        parts = [weights[rows] @ self.features(x[rows]) for rows in self._blocks(len(x))]
+        parts = [
+            weights[rows] @ self.features(sources[rows]) for rows in self._blocks(len(sources))
+        ]
         return self._loss_of(np.sum(parts, axis=0))
 
     def value(self, sources: Array, weights: Array) -> float:
@@ -159,17 +171,18 @@ class _Moments(Functional):
             return Field(energy, heights, basis.series(x, series @ shares, derivative=True))
         energy, shares = self.loss(sources, weights)
         psi = lambda at: self.combined(at, shares)
-        return Field(energy, psi(x) if values else NO_VALUES, gradients(psi, x, self.space.walls))
+        noise = self.noise and self.noise._replace(floor=self.noise.floor * np.linalg.norm(shares))
+        return Field(energy, psi(x) if values else NO_VALUES, gradients(psi, x, self.space, noise))
 
     def variation(self, sources: Array, weights: Array) -> tuple[float, Array]:
         energy, shares = self.loss(sources, weights)
-        return energy, self.combined(self.space.wrap(sources), shares)
+        return energy, self.combined(sources, shares)
 
     def psi_of(self, sources: Array, weights: Array) -> Callable[[Array], Array]:
         if self._expansion is not None:
             return super().psi_of(sources, weights)
         shares = self.loss(sources, weights)[1]
-        return lambda points: self.combined(self.space.wrap(points), shares)
+        return lambda points: self.combined(points, shares)
 
     def uncharted(self) -> list[Functional]:
         return [self]
@@ -177,12 +190,12 @@ class _Moments(Functional):
     def V(self, points: Array) -> Array:
         if not self.quadratic:
             return super().V(points)
-        return self.combined(self.space.wrap(points), self.target / -len(self.target))
+        return self.combined(points, self.target / -len(self.target))
 
     def U(self, points: Array, others: Array) -> Array:
         if not self.quadratic:
             return super().U(points, others)
-        mine, theirs = (self.features(self.space.wrap(x)) for x in (points, others))
+        mine, theirs = map(self.features, (points, others))
         return mine @ theirs.T / len(self.target)
 
     def _cell_means(self, edges: Array) -> Array:

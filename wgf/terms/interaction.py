@@ -8,13 +8,16 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
+from wgf._base.precision import adopted
 from wgf._base.threads import serial_blas
 from wgf.geometry.measures import Density
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Euclidean
 from wgf.kernels.base import Factors, Field, PairKernel
+from wgf.kernels.batches import of_a_point
 from wgf.kernels.by_distance import MaybeRadial
-from wgf.kernels.low_rank import Windowed, compress
+from wgf.kernels.low_rank import Windowed, compress, series_tolerance
+from wgf.kernels.noise import Noise, allowance, denoised, noise_of
 from wgf.kernels.plane import OnRectangle, expanded
 from wgf.kernels.pointwise import Direct, Pointwise
 from wgf.special.relief import relief_of
@@ -95,38 +98,43 @@ class TwoBody(Functional):
 
 def two_body(U: Any, gradient: Any, space: Space, probes: Array, label: str) -> TwoBody:
     """Check U, and give it its fastest faithful form. `label` names the gradient in errors."""
+    U, gradient = of_a_point(U, *probes[:2]), adopted(gradient, *probes[:2])
     probing.require_takes_points("U(x, y)", U, probes[:2])
     x, y = probes, np.roll(probes, 1, axis=0)
     kernel: PairKernel | None = None
-    if space.is_bounded_line:
-        function = elementwise(U, x, y)
-        _require_symmetric_and_finite(function, x, y)
-        probing.require_periodic("U", lambda a: function(a, np.full(len(a), x[0])), space, x)
-        if _is_plain(function, space):
-            kernel = compress(lambda a, b: function(*np.meshgrid(a, b, indexing="ij")), space)
-    else:
-        each = lambda a, b: np.array([U(p, q) for p, q in zip(a, b)])
-        _require_symmetric_and_finite(each, x, y)
-        probing.require_periodic("U", lambda a: each(a, np.resize(x[0], a.shape)), space, x)
-    kernel = kernel or _at_each_pair(Pointwise(U, None, probes, probes), space, probes)
+    each = lambda a, b: np.array([U(p, q) for p, q in zip(a, b)])
+    function = elementwise(U, x, y) if space.is_bounded_line else each
+    probing.require_numbers("U", function(x, y), x)
+    noise = noise_of(lambda a: function(a, np.resize(np.roll(y, 2, axis=0), a.shape)), space, x)
+    _require_symmetric_and_finite(function, x, y, noise)
+    probing.require_periodic("U", lambda a: function(a, np.resize(x[0], a.shape)), space, x, noise)
+    if space.is_bounded_line and _is_plain(function, space, noise):
+        matrix = lambda a, b: function(*np.meshgrid(a, b, indexing="ij"))
+        kernel = compress(matrix, space, series_tolerance(noise))
+    kernel = kernel or _at_each_pair(Pointwise(U, None, space, probes, "point"), space, probes)
     if gradient is not None:
         given, found = [gradient(p, y[0]) for p in x[:-1]], kernel.field(y[:1], np.ones(1), x[:-1])
-        probing.require_gradient(label, "U", given, found.gradient, x[:-1], space)
+        probing.require_gradient(label, "U", given, found.gradient, x[:-1], space, bool(noise))
     if isinstance(kernel, Direct):
         if gradient is not None and _holds_on_the_diagonal(gradient, kernel, x):
-            kernel.function = Pointwise(U, gradient, probes, probes)
+            kernel.function = Pointwise(U, gradient, space, probes, "point")
         kernel.smooth = _is_smooth(kernel, x[:1], y[:1])
         if kernel.smooth and space.size == 1 and not space.is_bounded_line:
-            kernel = Windowed(kernel, probes)
+            kernel = Windowed(kernel, probes, space, series_tolerance(noise))
         elif kernel.smooth and space.is_bounded_plane:
-            sizes = (8, 16, 26) if kernel.function.compiled else (8, 14)
-            kernel = expanded(kernel, space, sizes, 1e-11) or kernel
+            sizes = (8, 16, 26) if kernel.function.quick else (8, 14)
+            kernel = (
+                expanded(kernel, space, sizes, max(1e-11, 1e3 * series_tolerance(noise))) or kernel
+            )
     term = TwoBody(kernel)
+    term.jitter = allowance(noise, function(x, y)) * kernel.pairwise
     if isinstance(kernel, Direct) and space.size == 1:
-        force = kernel.field(x[:1], np.ones(1), x[:1] + np.array([-1e-6, 1e-6])).gradient
+        force = kernel.field(
+            x[:1], np.ones(1), x[:1] + np.array([-1, 1]) * (1e-3 if noise else 1e-6)
+        ).gradient
         term.sticky = not (kernel.smooth or space.period) and bool(force[1] > force[0])
         if space.is_bounded_line:
-            term.pair_width = _narrowest(function, space)
+            term.pair_width = _narrowest(function, space, noise)
     return term
 
 
@@ -143,27 +151,30 @@ def _slices(U: Callable[[Array, Array], Array], space: Space) -> dict[float, Any
     return {y: lambda x, y=y: U(x, np.full(x.shape, y)) for y in others.tolist()}
 
 
-def _is_plain(U: Callable[[Array, Array], Array], space: Space) -> bool:
+def _is_plain(U: Callable[[Array, Array], Array], space: Space, noise: Noise | None) -> bool:
     """Whether two slices and the diagonal are free of features that a series would step over."""
     lines = [*_slices(U, space).values(), lambda x: U(x, x)]
-    return all(is_plain(line, *space.ends) for line in lines)
+    return all(is_plain(denoised(line, noise, *space.ends), *space.ends) for line in lines)
 
 
-def _narrowest(U: Callable[[Array, Array], Array], space: Space) -> float:
+def _narrowest(U: Callable[[Array, Array], Array], space: Space, noise: Noise | None) -> float:
     """The width of the narrowest feature of those slices that is well off the diagonal."""
     widths = [np.inf]
     for y, line in _slices(U, space).items():
         with contextlib.suppress(ValueError):
-            relief = relief_of(survey(line, *space.ends, "U"))
+            relief = relief_of(survey(denoised(line, noise, *space.ends), *space.ends, "U"))
             widths += [
                 *relief.widths[np.abs(space.log(relief.places, np.array(y))) > 10 * relief.widths]
             ]
     return float(min(widths))
 
 
-def _require_symmetric_and_finite(U: Callable[[Array, Array], Array], x: Array, y: Array) -> None:
-    forth, back = probing.require_numbers("U", U(x, y), x), U(y, x)
-    if (gap := np.abs(forth - back)).max() > 1e-9 * np.abs(forth).max() + 1e-14:
+def _require_symmetric_and_finite(
+    U: Callable[[Array, Array], Array], x: Array, y: Array, noise: Noise | None
+) -> None:
+    forth, back = U(x, y), U(y, x)
+    allowed = 1e-9 * np.abs(forth).max() + 1e-14 + allowance(noise, forth)
+    if (gap := np.abs(forth - back)).max() > allowed:
         k = gap.argmax()
         raise ValueError(
             f"U must be symmetric, but U(x, y) = {forth[k]:.6g} and U(y, x) = {back[k]:.6g} at "
@@ -191,13 +202,15 @@ def _holds_on_the_diagonal(gradient: Any, kernel: Direct, x: Array) -> bool:
     except ZeroDivisionError:
         return False
     tangent = lambda v: kernel.space.tangent(x, np.array(v, dtype=float))
-    return bool(np.allclose(tangent(given), tangent(found), atol=1e-6))
+    return bool(
+        np.allclose(tangent(given), tangent(found), atol=1e-3 if kernel.function.noise else 1e-6)
+    )
 
 
 def _is_smooth(kernel: Direct, source: Array, other: Array) -> bool:
     """Whether the force is continuous where a point passes through the source."""
     space = kernel.space
-    nudge = 1e-6 * space.log(source, other)
+    nudge = (1e-3 if kernel.function.noise else 1e-6) * space.log(source, other)
     near = np.concatenate([space.exp(source, nudge), space.exp(source, -nudge), other])
     force = space.tangent(near, kernel.field(source, np.ones(1), near).gradient)
     return bool(np.abs(force[0] - force[1]).max() <= 1e-2 * np.abs(force).max() + 1e-4)

@@ -14,6 +14,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
+from wgf._base.precision import adopted
 from wgf.geometry.space import Space
 from wgf.special.piecewise import tabulate
 from wgf.terms import probing
@@ -41,7 +42,8 @@ class Internal(Term):
 
     def __init__(self, f: Callable[[Array], Any]) -> None:
         probing.require_function("f", f)
-        self._table = DensityTable(elementwise(f, np.array([1e-3, 0.02, 0.3])))
+        probes = np.array([1e-3, 0.02, 0.3])
+        self._table = DensityTable(_nan_if_undefined(elementwise(adopted(f, probes), probes)))
 
     def value(self, points: Array, weights: Array) -> float:
         raise ValueError(NO_DENSITY)
@@ -56,6 +58,20 @@ class Internal(Term):
                 "not finite. Subtract that constant, which does not change the flow."
             )
         return self._table
+
+
+def _nan_if_undefined(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Above its highest density an f may raise, as an interpolator does."""
+
+    def total(density: Array) -> Array:
+        try:
+            return f(density)
+        except (ArithmeticError, LookupError, ValueError):
+            if len(density) == 1:
+                return np.full(1, np.nan)
+            return np.concatenate([total(half) for half in np.array_split(density, 2)])
+
+    return total
 
 
 class Local(NamedTuple):

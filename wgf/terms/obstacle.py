@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.geometry.domain import confined
 from wgf.geometry.grid import cell_means, centres
 from wgf.geometry.measures import Density, trusted_cells
 from wgf.geometry.space import Space, dot
@@ -29,14 +30,14 @@ class Obstructed(OneBody):
         self.function, self.space, self.inside = V, space, inside
 
     def V(self, points: Array) -> Array:
-        return self.function(self.space.wrap(points))
+        return self.function(confined(self.space, points))
 
     def evaluate(self, points: Array) -> tuple[Array, Array]:
         return self.V(points), self.own_gradient(points)
 
     def own_gradient(self, points: Array) -> Array:
         """The gradient from the values of V alone."""
-        return gradients(self.V, points, self.space.walls)
+        return gradients(self.V, points, self.space)
 
     def value(self, sources: Array, weights: Array) -> float:
         return dot(weights[weights > 0], self.V(sources[weights > 0]))

@@ -7,18 +7,23 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev
+from numpy.typing import ArrayLike
 
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
+from wgf._base.precision import adopted
 from wgf.geometry.measures import cell_nodes
 from wgf.geometry.space import Space
+from wgf.kernels.batches import of_a_point
+from wgf.kernels.noise import allowance, denoised, noise_of
 from wgf.kernels.pointwise import Pointwise
 from wgf.kernels.recurrence import Basis
-from wgf.special.piecewise import typical_size
+from wgf.special.piecewise import Piecewise, typical_size
 from wgf.special.relief import relief_of
 from wgf.special.survey import survey
 from wgf.terms import probing
 from wgf.terms.functional import Functional, OneBody
+from wgf.terms.image import Image, as_values
 from wgf.terms.obstacle import Obstructed, obstacle_points
 from wgf.terms.term import Term
 
@@ -30,62 +35,108 @@ class Potential(Term):
     ----------
     V
         A function of one point: a number on a one-dimensional space, and a vector otherwise.
-        On a bounded space it may be ``inf`` in places, which are then obstacles.
+        On a bounded space it may be ``inf`` in places, which are then obstacles. There it may
+        also be an array, with an axis for each coordinate, of the values at the centres of even
+        cells. They are interpolated smoothly, and a cell whose value is ``inf`` is an obstacle.
     gradient
         Its gradient, which is checked against it. It saves time in several dimensions.
     """
 
     convex, pairwise = True, False
 
-    def __init__(self, V: Callable[..., Any], gradient: Callable[..., Any] | None = None) -> None:
-        probing.require_function("V", V)
+    def __init__(
+        self, V: Callable[..., Any] | ArrayLike, gradient: Callable[..., Any] | None = None
+    ) -> None:
         probing.require_function("The gradient of V", gradient, optional=True)
-        self._V, self._gradient = V, gradient
+        self._V, self._gradient = as_potential(V), gradient
 
     def value(self, points: Array, weights: Array) -> float:
         return float(weights @ self.variation(points, points, weights))
 
     def variation(self, at: Array, points: Array, weights: Array) -> Array:
-        return np.array([self._V(x) for x in at], dtype=np.float64)
+        if not callable(self._V):
+            raise ValueError(
+                "An array has values only on a problem's space. Use problem.V(points)."
+            )
+        return np.array([self._V(x) for x in at], dtype=np.float64).reshape(len(at))
 
     def _on_space(self, space: Space, probes: Array) -> OneBody:
         return one_body(self._V, self._gradient, space, probes, "Potential's gradient")
 
 
+def as_potential(V: Any) -> Any:
+    """Check a user's V, which is a function or an array."""
+    return V if callable(V) else as_values(V)
+
+
 def one_body(V: Any, gradient: Any, space: Space, probes: Array, label: str) -> OneBody:
     """Check V, and give it its fastest faithful form. `label` names the gradient in errors."""
+    if not callable(V):
+        if gradient is not None:
+            raise ValueError(
+                f"{label} is given, but V is an array, which needs none. Leave it out."
+            )
+        return _from_array(Image(V, space))
+    V, gradient = of_a_point(V, probes[0]), adopted(gradient, probes[0])
     probing.require_takes_points("V(x)", V, probes[:1])
     term: Tabulated | Obstructed | _Direct
     if space.is_bounded_line:
         function = elementwise(V, probes)
-        probing.require_periodic("V", function, space, probes)
-        inside = obstacle_points(function, space, 4096)
-        term = Obstructed(function, space, inside) if len(inside) else Tabulated(function, space)
+        noise = noise_of(function, space, probes)
+        probing.require_periodic("V", function, space, probes, noise)
+        if len(inside := obstacle_points(function, space, 4096)):
+            term = Obstructed(function, space, inside)
+        else:
+            clean = denoised(function, noise, *space.ends, periodic=bool(space.period))
+            term = Tabulated(clean, space)
     else:
         values = np.array([V(x) for x in probes], dtype=float)
         closed = (values == np.inf) & space.is_bounded_plane
         probing.require_numbers("V", np.where(closed, 0.0, values), probes)
-        pointwise = Pointwise(V, gradient, probes)
-        function = lambda x: pointwise.matrix(x, probes[:1])[:, 0]
-        probing.require_periodic("V", function, space, probes)
+        pointwise = Pointwise(V, gradient, space, probes)
+        function, noise = lambda x: pointwise.matrix(x, probes[:1])[:, 0], pointwise.noise
+        probing.require_periodic("V", function, space, probes, noise)
         term = _Direct(pointwise, space, probes)
         if space.is_bounded_plane:
-            inside = obstacle_points(function, space, 1024 if pointwise.compiled else 200)
+            inside = obstacle_points(function, space, 1024 if pointwise.quick else 200)
             term = Obstructed(function, space, inside) if len(inside) else term
-            term.in_python = not pointwise.compiled
+        term.in_python = not pointwise.quick
     if term.obstacles:
         probes = probes[np.isfinite(term.V(probes))]
     if gradient is not None and len(probes):
-        given = [gradient(x) for x in probes]
-        probing.require_gradient(label, "V", given, term.own_gradient(probes), probes, space)
+        given, found = [gradient(x) for x in probes], term.own_gradient(probes)
+        probing.require_gradient(label, "V", given, found, probes, space, noise is not None)
     return term
+
+
+def _from_array(image: Image) -> OneBody:
+    if image.closed.any():
+        return Obstructed(image.with_obstacles, image.space, image.obstacle_points())
+    return Tabulated(image.table(), image.space) if image.space.size == 1 else _Interpolated(image)
+
+
+class _Interpolated(OneBody):
+    """V from an array, in several dimensions."""
+
+    def __init__(self, image: Image) -> None:
+        self.image, self.magnitude = image, float(np.abs(image.values).min())
+
+    def uncharted(self) -> list[Functional]:
+        return [self]
+
+    def V(self, points: Array) -> Array:
+        return self.image(points)
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        return self.image(points), self.image.gradient(points)
 
 
 class Tabulated(OneBody):
     """A piecewise smooth V on a bounded line, as a piecewise polynomial."""
 
-    def __init__(self, function: Callable[[Array], Array], space: Space) -> None:
-        self.table, self.space = survey(function, *space.ends, "V"), space
+    def __init__(self, V: Callable[[Array], Array] | Piecewise, space: Space) -> None:
+        self.table = V if isinstance(V, Piecewise) else survey(V, *space.ends, "V")
+        self.space = space
         if len(jumps := self.table.jumps):
             raise ValueError(
                 f"V jumps or is infinite at {jumps[0]:.6g}, so it has no gradient there. "
@@ -137,7 +188,8 @@ class _Direct(OneBody):
     """V, called at each point."""
 
     def __init__(self, function: Pointwise, space: Space, probes: Array) -> None:
-        self.function, self.space, self.in_python = function, space, not function.compiled
+        self.function, self.space = function, space
+        self.jitter = allowance(function.noise, self.V(probes))
         if space.size == 1:
             self._chart(probes)
 
@@ -147,7 +199,8 @@ class _Direct(OneBody):
         for reach in max(np.ptp(probes), 1.0) * np.array([30, 4, 0.5]):
             low, high = np.clip([probes.min() - reach, probes.max() + reach], *self.space.walls)
             with contextlib.suppress(ArithmeticError, ValueError):
-                self.relief = relief_of(survey(V, low, high, "V"))
+                clean = denoised(V, self.function.noise, low, high)
+                self.relief = relief_of(survey(clean, low, high, "V"))
                 self.smooth = not (self.relief.turns > 0).any()
                 return
 
@@ -155,10 +208,10 @@ class _Direct(OneBody):
         return [self]
 
     def V(self, points: Array) -> Array:
-        return self.function.matrix(self.space.wrap(points), points[:1])[:, 0]
+        return self.function.matrix(points, points[:1])[:, 0]
 
     def evaluate(self, points: Array) -> tuple[Array, Array]:
-        return self.function.sums(self.space.wrap(points), points[:1], np.ones(1))
+        return self.function.sums(points, points[:1], np.ones(1))
 
     def own_gradient(self, points: Array) -> Array:
         """The gradient from the values of V alone."""

@@ -7,9 +7,11 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
+from wgf.geometry.domain import confined
 from wgf.geometry.laws import Start
 from wgf.geometry.measures import Atoms
 from wgf.geometry.space import Space, per_point, row_dots
+from wgf.kernels.noise import Noise, allowance, denoised
 from wgf.special.piecewise import tabulate
 
 
@@ -21,8 +23,8 @@ def probe_points(space: Space, start: Start) -> Array:
         return low + (high - low) * (rng.permutation(count) + rng.uniform(0.1, 0.9, count)) / count
     if isinstance(start, Atoms):
         x = start.points[rng.integers(len(start.points), size=count)]
-        return space.retract(x + 0.1 * (np.abs(x).mean() or 1.0) * rng.standard_normal(x.shape))
-    return start.draw(count, rng)
+        return confined(space, x + 0.1 * (np.abs(x).mean() or 1.0) * rng.standard_normal(x.shape))
+    return space.wrap(start.draw(count, rng))
 
 
 def require_function(name: str, function: Any, optional: bool = False) -> None:
@@ -60,16 +62,20 @@ def require_numbers(name: str, values: Any, points: Array) -> Array:
     return values
 
 
-def require_periodic(name: str, f: Callable[[Array], Array], space: Space, probes: Array) -> None:
+def require_periodic(
+    name: str, f: Callable[[Array], Array], space: Space, probes: Array, noise: Noise | None = None
+) -> None:
     """On a circle or a torus, refuse a function of an array of points that does not close up."""
     for k, axis in enumerate(space.axes or ()):
         if not axis.periodic:
             continue
         ends = np.repeat(probes[None, : 1 if space.size == 1 else 4], 2, axis=0)
-        ends.reshape(2, -1, space.size)[:, :, k] = [[axis.low], [axis.high]]
+        ends.reshape(2, -1, space.size)[:, :, k] = [[axis.low], [np.nextafter(axis.high, 0)]]
         first, last = f(np.concatenate(ends)).reshape(2, -1)
         with np.errstate(invalid="ignore"):
-            gaps = np.abs(last - first) > 1e-9 * np.abs(f(probes)).max() + 1e-14
+            values = f(probes)
+            allowed = 1e-9 * np.abs(values).max() + 1e-14 + 8 * allowance(noise, values)
+            gaps = np.abs(last - first) > allowed
         if gaps.any():
             raise ValueError(
                 f"On {space}, {name} must have period {axis.high:.6g}, but it is "
@@ -79,9 +85,9 @@ def require_periodic(name: str, f: Callable[[Array], Array], space: Space, probe
 
 
 def require_gradient(
-    label: str, name: str, given: Any, found: Array, points: Array, space: Space
+    label: str, name: str, given: Any, found: Array, points: Array, space: Space, noisy: bool
 ) -> None:
-    """Refuse a `given` gradient of `name` that is more than 1e-5 from the one `found`."""
+    """Refuse a `given` gradient of `name` that is 1e-5 from the one `found`, or 1e-3 if `noisy`."""
     given = np.array(given, dtype=float)
     if given.shape != points.shape:
         raise ValueError(
@@ -91,7 +97,7 @@ def require_gradient(
     error = space.tangent(points, given - found)
     sizes = np.sqrt(row_dots(found, found))
     error /= per_point(sizes + np.median(sizes) + 1e-3, points)
-    if not (wrong := row_dots(error, error)).max() < 1e-10:
+    if not (wrong := row_dots(error, error)).max() < (1e-6 if noisy else 1e-10):
         k = wrong.argmax()
         raise ValueError(
             f"{label} is {given[k]} at {points[k]}, but the gradient of {name} there is "
@@ -99,7 +105,9 @@ def require_gradient(
         )
 
 
-def is_smooth(name: str, f: Callable[[Array], Array], space: Space, probes: Array) -> bool:
+def is_smooth(
+    name: str, f: Callable[[Array], Array], space: Space, probes: Array, noise: Noise | None = None
+) -> bool:
     """Whether a function of an array of points has no kink, along a path through the probes.
 
     The path is the whole of a bounded line. A function that jumps on it is refused.
@@ -111,7 +119,8 @@ def is_smooth(name: str, f: Callable[[Array], Array], space: Space, probes: Arra
         ends, toward = (-0.3, 1.0), space.log(probes[:1], probes[1:2])
         path = lambda s: space.exp(np.repeat(probes[:1], len(s), 0), s[:, None] * toward)
     with np.errstate(all="ignore"):
-        table = tabulate(lambda s: f(path(s)), np.linspace(ends[0], ends[1], 33), name)
+        along = denoised(lambda s: f(confined(space, path(s))), noise, ends[0], ends[1])
+        table = tabulate(along, np.linspace(ends[0], ends[1], 33), name)
     if len(jumps := table.jumps):
         raise ValueError(
             f"{name} jumps or is infinite at {path(jumps[:1])[0]}, so it has no gradient there. "

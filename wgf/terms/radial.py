@@ -1,5 +1,6 @@
 """Interactions that depend only on the distance, or on the angle between unit vectors."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
+from wgf._base.precision import adopted
 from wgf.geometry.measures import Cells, trusted_cells
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Circle, Euclidean, Sphere
@@ -39,21 +41,23 @@ class Radial(Term):
 
     def __init__(self, W: Callable[[Array], Any]) -> None:
         probing.require_function("W", W)
-        self._W = elementwise(W, np.array([0.13, 0.7, 1.9]))
+        self._W = W
 
     def value(self, points: Array, weights: Array) -> float:
         return float(weights @ self.variation(points, points, weights)) / 2
 
     def variation(self, at: Array, points: Array, weights: Array) -> Array:
         r = np.sqrt(Euclidean(1).squared_distances(np.asarray(at), np.asarray(points)))
-        values = self._W(r)
+        values = elementwise(self._W, r.ravel()[-3:])(r)
         return np.where((r == 0) & ~np.isfinite(values), 0.0, values) @ weights
 
-    def _profile(self, reach: float) -> Profile:
-        return Profile.of(self._W, reach)
+    def _profile(self, reach: float, bounded: bool) -> Profile:
+        probes = reach * np.array([0.04, 0.22, 0.6])
+        return Profile.of(elementwise(adopted(self._W, probes[1]), probes), reach, bounded)
 
     def _kernel(self, space: Space, probes: Array) -> RadialKernel:
-        return RadialKernel(self._profile(_reach(space, probes)), space)
+        bounded = space.is_bounded or isinstance(space, Sphere)
+        return RadialKernel(self._profile(_reach(space, probes), bounded), space)
 
     def _on_space(self, space: Space, probes: Array) -> Functional:
         kernel = self._kernel(space, probes)
@@ -92,10 +96,10 @@ class Power(Radial):
     def _rise(self, r: Array) -> Array:
         return self.strength * (r**self.k / self.k if self.k else np.log(r))
 
-    def _profile(self, reach: float) -> Profile:
+    def _profile(self, reach: float, bounded: bool) -> Profile:
         if not self.strength:
             return Profile(np.zeros_like, 0.0, 2.0, False, reach)
-        return Profile(self._rise, 0.0, self.k, self.strength > 0, reach)
+        return Profile(copy.copy(self)._rise, 0.0, self.k, self.strength > 0, reach)
 
     def _on_space(self, space: Space, probes: Array) -> Functional:
         term = super()._on_space(space, probes)
@@ -117,7 +121,7 @@ class DotProduct(Radial):
 
     def __init__(self, k: Callable[[Array], Any]) -> None:
         probing.require_function("k", k)
-        self._k = elementwise(k, np.array([-0.7, 0.13, 0.6]))
+        self._given, self._k = k, elementwise(adopted(k, 0.13), np.array([-0.7, 0.13, 0.6]))
         super().__init__(self._of_angle)
 
     def _of_angle(self, angle: Array) -> Array:
@@ -140,6 +144,9 @@ class DotProduct(Radial):
     def variation(self, at: Array, points: Array, weights: Array) -> Array:
         values = self._k(np.clip(np.asarray(at) @ np.asarray(points).T, -1, 1))
         return np.where(np.isinf(values), 0.0, values) @ weights
+
+    def _on_space(self, space: Space, probes: Array) -> Functional:
+        return Radial._on_space(DotProduct(self._given), space, probes)  # With k as it is now.
 
     def _kernel(self, space: Space, probes: Array) -> RadialKernel:
         if not isinstance(space, Sphere | Circle):

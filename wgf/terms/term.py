@@ -2,15 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.precision import adopted
+from wgf.geometry.domain import confined
 from wgf.geometry.measures import cell_nodes
 from wgf.geometry.space import Space
+from wgf.geometry.spaces import Euclidean
 from wgf.kernels.base import NO_VALUES, Field
 from wgf.kernels.differences import gradients
+from wgf.kernels.noise import allowance, noise_of
 from wgf.terms import probing
 from wgf.terms.functional import CellForm, Functional
 
@@ -58,7 +63,8 @@ class Term(ABC):
     def gradient(self, at: Array, points: Array, weights: Array) -> Array:
         """The gradient of `variation` in `at`, in the shape of `at`. By default, by differences."""
         at = np.asarray(at, dtype=np.float64)
-        return gradients(lambda x: np.asarray(self.variation(x, points, weights)), at)
+        space = Euclidean(at.shape[1] if at.ndim > 1 else 1)
+        return gradients(lambda x: np.asarray(self.variation(x, points, weights)), at, space)
 
     def _on_space(self, space: Space, probes: Array) -> "Bound":
         """The checked term on a space. The library's own terms return a faster form."""
@@ -90,19 +96,29 @@ class _Called(Functional):
     """A user's term, whose methods are called as they are."""
 
     def __init__(self, term: Term, space: Space, probes: Array) -> None:
-        self.term, self.space, self.name = term, space, type(term).__name__
+        self.space, self.name = space, type(term).__name__
         self.convex, self.pairwise = bool(term.convex), bool(term.pairwise)
         self.costly = self.pairwise
         self.has_gradient = type(term).gradient not in (Term.gradient, None)
         rng, order = np.random.default_rng(0), np.argsort(probes.reshape(len(probes), -1)[:, 0])
+        measure = probes, np.full(len(probes), 1 / len(probes))
+        self.term = SimpleNamespace(
+            value=adopted(term.value, *measure),
+            variation=adopted(term.variation, probes, *measure),
+            gradient=self.has_gradient and adopted(term.gradient, probes, *measure),
+        )
+        psi = lambda at: self._variation(at, *measure)
+        probing.require_numbers(f"{self.name}.variation", psi(probes[:7]), probes[:7])
+        self.noise = noise_of(psi, space, probes)
         # Measures on the left and on the right too, for a term that is flat near some of them.
         for points in (probes[order[:5]], probes[order[-5:]], probes):
             weights = rng.dirichlet(np.full(len(points), 8.0))
-            self._check(space.wrap(probes[:7]), space.wrap(points), weights)
-        psi = lambda at: self._variation(at, space.wrap(probes), weights)
-        probing.require_periodic(f"{self.name}.variation", psi, space, probes)
-        self.smooth = probing.is_smooth(f"{self.name}.variation", psi, space, probes)
+            self._check(probes[:7], points, weights)
+        psi = lambda at: self._variation(at, probes, weights)
+        probing.require_periodic(f"{self.name}.variation", psi, space, probes, self.noise)
+        self.smooth = probing.is_smooth(f"{self.name}.variation", psi, space, probes, self.noise)
         self.magnitude = abs(self.value(probes, weights))
+        self.jitter = allowance(self.noise, np.append(psi(probes), self.magnitude))
 
     def _check(self, at: Array, points: Array, weights: Array) -> None:
         """Moving mass toward an atom changes F at the rate Psi(atom) - mean of Psi."""
@@ -117,6 +133,7 @@ class _Called(Functional):
         near, far = ((F(h) - F(-h)) / (2 * h) for h in (step, 2 * step))
         found = near + (near - far) / 3
         round_off = 1e-10 * (abs(value.item()) + np.abs(psi).max())
+        round_off += allowance(self.noise, np.append(psi, value)) / step
         allowed = 1e-6 * np.abs(found).max() + np.abs(near - far) + round_off
         if not (excess := np.abs(found - claimed) - allowed).max() <= 0:
             k = excess.argmax()
@@ -126,16 +143,18 @@ class _Called(Functional):
                 f"{claimed[k]:.6g}. It must be dF/d(rho), and the value must use the weights."
             )
         if self.has_gradient:
-            given, slopes = self.term.gradient(at, points, weights), self._differences
+            given, slopes = (
+                f(at, points, weights) for f in (self.term.gradient, self._differences)
+            )
             probing.require_gradient(
-                f"{self.name}.gradient", label, given, slopes(at, points, weights), at, self.space
+                f"{self.name}.gradient", label, given, slopes, at, self.space, bool(self.noise)
             )
 
     def _variation(self, at: Array, points: Array, weights: Array) -> Array:
         return np.array(self.term.variation(at, points, weights), dtype=np.float64)
 
     def _differences(self, at: Array, points: Array, weights: Array) -> Array:
-        return gradients(lambda x: self._variation(x, points, weights), at, self.space.walls)
+        return gradients(lambda x: self._variation(x, points, weights), at, self.space, self.noise)
 
     def _gradient(self, at: Array, points: Array, weights: Array) -> Array:
         if self.has_gradient:
@@ -143,19 +162,19 @@ class _Called(Functional):
         return self._differences(at, points, weights)
 
     def value(self, sources: Array, weights: Array) -> float:
-        return float(np.asarray(self.term.value(self.space.wrap(sources), weights)).item())
+        return float(np.asarray(self.term.value(confined(self.space, sources), weights)).item())
 
     def gradient(self, sources: Array, weights: Array) -> Array:
-        sources = self.space.wrap(sources)
+        sources = confined(self.space, sources)
         return self._gradient(sources, sources, weights)
 
     def variation(self, sources: Array, weights: Array) -> tuple[float, Array]:
-        sources = self.space.wrap(sources)
+        sources = confined(self.space, sources)
         return self.value(sources, weights), self._variation(sources, sources, weights)
 
     def psi_of(self, sources: Array, weights: Array) -> Callable[[Array], Array]:
-        sources = self.space.wrap(sources)
-        return lambda points: self._variation(self.space.wrap(points), sources, weights)
+        sources = confined(self.space, sources)
+        return lambda points: self._variation(confined(self.space, points), sources, weights)
 
     def uncharted(self) -> list[Functional]:
         return [self]
@@ -163,8 +182,8 @@ class _Called(Functional):
     def field(
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
     ) -> Field:
-        sources = self.space.wrap(sources)
-        at = sources if points is None else self.space.wrap(points)
+        sources = confined(self.space, sources)
+        at = sources if points is None else confined(self.space, points)
         return Field(
             self.value(sources, weights) if points is None else np.nan,
             self._variation(at, sources, weights) if values else NO_VALUES,
@@ -175,7 +194,7 @@ class _Called(Functional):
         nodes, shares = cell_nodes(edges)
 
         def form(masses: Array, time: float) -> tuple[float, Array]:
-            x, weights = nodes.ravel(), np.outer(shares, masses).ravel()
+            x, weights = confined(self.space, nodes.ravel()), np.outer(shares, masses).ravel()
             psi = self._variation(x, x, weights)
             return self.value(x, weights), shares @ psi.reshape(nodes.shape)
 
