@@ -110,6 +110,3 @@ class RadialSeries(Expansion):
 def terms_for(cosine: float) -> int:
     """The degree beyond which powers of this cosine are negligible."""
     return int(4 - 32 / np.log(min(cosine, 1 - 1e-6) if cosine > 1e-3 else 1e-3))
-
-
-MOST_TERMS = USUAL_TERMS

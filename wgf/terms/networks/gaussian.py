@@ -317,6 +317,3 @@ class OnLine(Functional):
 
     def truncation(self, sources: Array, weights: Array) -> float:
         return self.rows.truncation(sources[:, None], weights)
-
-
-tail_error = None

@@ -3,13 +3,13 @@
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.kernels.teachers import power_sums, teacher_sums
 from wgf.special.activations import Activation
 from wgf.special.biased import expansion
 from wgf.special.radial import Expansion, terms_for
 from wgf.terms.functional import OneBody
 from wgf.terms.networks.gaussian import Neurons, closed_form, polar
 from wgf.terms.networks.tails import Tails
-from wgf.terms.networks.teachers import _power_sums, _teacher_sums
 
 #: Beyond this many teachers of different norms, tables in the norm are the quicker way.
 _MANY_NORMS = 24
@@ -43,7 +43,7 @@ class Target:
             t = self.directions @ self.directions.T
             np.fill_diagonal(t, 0.0)
             head = self.series[: terms_for(np.abs(t).max())]
-            pairs = _teacher_sums(head, head, head, t)[0].sum()
+            pairs = teacher_sums(head, head, head, t)[0].sum()
             self.square, self.error = pairs + np.sum(self.series[1:] ** 2), self.tails.in_pairs()
 
 
@@ -66,7 +66,7 @@ class UnitTeacher(OneBody):
         (r, u), series, directions = polar(points), self.target.series, self.target.directions
         t = np.einsum("id,jd->ji", u, directions, order="C")
         c = self.c[: min(len(series), terms_for(np.abs(t).max())), None]
-        radial, angular = _power_sums(series[: len(c)] * c, t)
+        radial, angular = power_sums(series[: len(c)] * c, t)
         along = np.sum(radial - angular * t, axis=0)
         across = np.einsum("ji,jd->id", angular, directions)
         return -(r * radial).sum(0), -across - u * along[:, None]
@@ -90,7 +90,7 @@ class FreeTeacher(OneBody):
         t = np.einsum("id,jd->ji", neurons.u, target.directions, order="C")
         most = min(len(target.series), terms_for(np.abs(t).max()))
         c, slopes = self.expansion(neurons.r, most, neurons.b)[:2]
-        sums = np.array([_teacher_sums(target.series, c[:most], s[:most], t) for s in slopes])
+        sums = np.array([teacher_sums(target.series, c[:most], s[:most], t) for s in slopes])
         angular = np.einsum("ji,jd->id", sums[0, 1], target.directions)
         return -sums[0, 0].sum(0), -neurons.gradient(angular, sums[:, 2].sum(1))
 
