@@ -41,10 +41,12 @@ def in_order(given: list[Any] | None, columns: list[Any] | None, name: str) -> A
 
 def require_same_rows(X: Any, y: Any, name: str = "y") -> None:
     """Refuse pandas objects whose rows would pair up one way by position and another by index."""
-    mine, theirs = getattr(X, "index", None), getattr(y, "index", None)
-    if not (hasattr(mine, "isin") and hasattr(theirs, "isin")) or mine.equals(theirs):
+    if not (hasattr(X, "iloc") and hasattr(y, "iloc")):
         return
-    if len(mine) == len(theirs) and mine.isin(theirs).all() and theirs.isin(mine).all():
+    mine, theirs = X.index, y.index
+    if mine.equals(theirs) or len(mine) != len(theirs):
+        return
+    if mine.isin(theirs).all() and theirs.isin(mine).all():
         row = int(np.argmax(np.asarray(mine != theirs)))
         raise ValueError(
             f"X and {name} have the same index in another order: at position {row}, X has "

@@ -20,7 +20,8 @@ def simulated_error(kernel: Kernel, data: Any, n: int, ridge: float) -> float | 
     """None if the fits are too large, or their errors too scattered, to give a mean."""
     if (most := int(_BUDGET / (n * (n / 2 + _TESTS) + _OVERHEAD))) < _FEWEST_FITS:
         return None
-    rng, errors = np.random.default_rng([n, TEST_STREAM, 2]), []
+    rng = np.random.default_rng([n, TEST_STREAM, 2])
+    errors: list[float] = []
     # Long inputs carry most of the error, so the tests have more of them, with less weight.
     wider = 1 + 1.5 / math.sqrt(data.dim) * (data.inputs == "gaussian")
     while len(errors) < most:

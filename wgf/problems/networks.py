@@ -209,11 +209,12 @@ def as_stored(flow: Flow, settings: dict[str, Any]) -> Flow:
     """The flow with the draws, nodes or terms that the library chose for the run in a file."""
     if (rule := flow.rule) is None:
         return flow
+    own = rule.settings
     if "draws" in settings and flow.network is not None and not rule.random:
         rule = Draws.of(flow.network)  # Files from before the risk with a bias was exact.
-    if (rule := rule.stored(settings)).settings == flow.rule.settings:
+    if (rule := rule.stored(settings)).settings == own:
         return flow
-    recipe = {name: value for name, value in flow.recipe.items() if name not in flow.rule.settings}
+    recipe = {name: value for name, value in flow.recipe.items() if name not in own}
     return replace(flow, recipe=recipe).with_rule(rule)
 
 
