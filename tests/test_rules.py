@@ -58,7 +58,7 @@ def test_an_unfinished_run_on_draws_from_an_earlier_release_finishes_on_those_dr
 def test_a_run_takes_the_terms_that_steep_neurons_need():
     start = Atoms([50 * np.array([np.cos(0.03), np.sin(0.03)])])
     problem = network(Teacher([[50, 0]], [1], "tanh"), "tanh", outer="fixed", initial=start)
-    assert solve(problem, Particles(), [0, 1]).risk[0] == pytest.approx(0.00902, rel=2e-3)
+    assert solve(problem, Particles(), [0, 1]).risk[0] == pytest.approx(0.009066, rel=2e-3)
 
 
 def test_neurons_too_steep_for_any_series_are_refused_and_a_sample_serves():
@@ -76,7 +76,7 @@ def test_a_latent_network_takes_the_nodes_that_steep_neurons_need():
     assert latent_network(data, "sin").risk(atom) == pytest.approx(truth, rel=1e-3)
     with pytest.warns(wgf.AccuracyWarning, match="nodes=12.*Raise nodes"):
         assert latent_network(data, "sin", nodes=12).risk(atom) != pytest.approx(truth, rel=1e-3)
-    assert latent_network(data, "sin", nodes=20).risk(atom) == pytest.approx(truth, rel=1e-3)
+    assert latent_network(data, "sin", nodes=24).risk(atom) == pytest.approx(truth, rel=1e-3)
 
 
 def test_a_link_too_rough_for_any_gauss_rule_is_refused_and_sgd_serves():

@@ -181,7 +181,8 @@ class _GaussRule(Rule):
 
     @cached_property
     def _check(self) -> Energy:
-        return Energy(_risk(self.model, self.space, self.count + max(self.count // 4, 1), True))
+        """Rules of one parity have nodes in like places, and can miss a jump alike."""
+        return Energy(_risk(self.model, self.space, self.count + (self.count // 4 | 1), True))
 
     @property
     def most(self) -> int:

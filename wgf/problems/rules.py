@@ -110,7 +110,8 @@ class Draws(Rule):
             return False
         risk = Energy(self.risk_terms).risk(measure) if risk is None else risk
         values = self._by_block(measure)
-        noise = values.std(ddof=1) * np.sqrt((1 + self.others / self.count) / len(values))
+        fewer = min(self.others / self.count, _BLOCKS)  # Very few draws are too few, if by chance.
+        noise = values.std(ddof=1) * np.sqrt((1 + fewer) / len(values))
         return bool(held_out - risk > 4 * noise + 0.01 * (self.risk_terms.constant or 0.5))
 
 
