@@ -198,9 +198,6 @@ def network_flow(
         network=model,
         predictor=model.predictor,
         rule=rule,
-        redrawn=(lambda k, share: rule.refined(share, k + 1).risk_terms)
-        if rule and rule.random
-        else None,
         landmarks=partial(_teachers, model) if isinstance(data, SingleIndex | Teacher) else None,
     )
 
