@@ -64,7 +64,7 @@ def test_latent_network_matches_an_independent_quadrature(inputs, rank):
     assert np.abs(run.risk - exact).max() < 1e-6
     assert run.balance.ok
     if inputs == "hypercube":
-        assert np.abs(solve(problem, JKO(order=2), times).risk - exact).max() < 2e-5
+        assert np.abs(solve(problem, JKO(order=2), times, accuracy=False).risk - exact).max() < 2e-5
 
 
 ROUGH = {
@@ -96,7 +96,9 @@ def test_kinks_of_the_link_and_the_activation_are_integrated(activation, link):
 def test_a_staircase_is_learnt_and_its_last_step_alone_is_not():
     def run(link):
         data = MultiIndex(100, link, 3, inputs="hypercube")
-        return solve(latent_network(data, shifted, initial=UNIFORM), Particles(), [0, 100])
+        return solve(
+            latent_network(data, shifted, initial=UNIFORM), Particles(), [0, 100], accuracy=False
+        )
 
     learnt, z = run(staircase), np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1]])
     assert learnt.risk[-1] < 1e-3
@@ -108,9 +110,14 @@ def test_sgd_approaches_the_limit_as_dimension_and_width_grow():
     times, gaps = [2, 4, 6], []
     for dim, width in ((5, 25), (20, 100), (80, 400)):
         data = MultiIndex(dim, staircase, 2, inputs="hypercube", draws=4096)
-        limit = solve(latent_network(data, shifted, initial=UNIFORM), Particles(50), times).risk
+        limit = solve(
+            latent_network(data, shifted, initial=UNIFORM), Particles(50), times, accuracy=False
+        ).risk
         real = network(data, shifted, initial={"a": UNIFORM})
-        runs = [solve(real, SGD(width, step=0.02 / dim, seed=seed), times) for seed in range(6)]
+        runs = [
+            solve(real, SGD(width, step=0.02 / dim, seed=seed), times, accuracy=False)
+            for seed in range(6)
+        ]
         gaps.append(np.sqrt(np.mean([(run.risk - limit) ** 2 for run in runs])))
     assert gaps[0] > 1.5 * gaps[1] > 1.5**2 * gaps[2]
     assert gaps[2] < 0.02
@@ -125,7 +132,10 @@ def test_compare_sets_real_neurons_beside_the_limit():
     real = report.runs["network"]
     assert limit.project(real.measures[0]).expect(lambda x: x[:, -1]) == pytest.approx(0.46, 0.03)
     wrong = latent_network(data, shifted, initial=st.uniform(-2, 4), init_scale=0.5)
-    assert wgf.Comparison([solve(wrong, Particles(), real.times), real]).status == "failed"
+    assert (
+        wgf.Comparison([solve(wrong, Particles(), real.times, accuracy=False), real]).status
+        == "failed"
+    )
     assert (
         "costly"
         in wgf.compare(latent_network(MultiIndex(10**6, "he1", 1), "he1"), times=[1]).skipped[
@@ -176,7 +186,10 @@ def test_sgd_on_a_stream_reaches_the_bayes_risk_though_classes_come_in_order():
         return rng.standard_normal((n, 2)) + np.outer(2 * y - 1, [1, 0]), np.where(y, "up", "down")
 
     problem = network(Stream(sampler, 2), "linear", loss="logistic", bias=True)
-    run, (g, r) = solve(problem, SGD(20, step=0.01), np.linspace(20, 60, 9)), gauss(60)
+    run, (g, r) = (
+        solve(problem, SGD(20, step=0.01), np.linspace(20, 60, 9), accuracy=False),
+        gauss(60),
+    )
     assert run.risk == pytest.approx(r @ np.logaddexp(0, -2 * (1 + g)), abs=0.02)
     assert run.classes.tolist() == ["down", "up"]
 

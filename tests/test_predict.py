@@ -62,7 +62,9 @@ def test_a_file_of_format_2_predicts_with_its_table_columns_and_classes():
 
 
 def test_a_stored_table_is_never_extrapolated():
-    run = solve(network(Samples(X, X[:, 0]), lambda z: np.sin(z)), Particles(5), [0.1])
+    run = solve(
+        network(Samples(X, X[:, 0]), lambda z: np.sin(z)), Particles(5), [0.1], accuracy=False
+    )
     with pytest.raises(ValueError, match="only up to"):
         pickle.loads(pickle.dumps(run)).predict(1e6 * X)
 
@@ -73,7 +75,7 @@ def test_predict_names_what_it_lacks():
         solve(problem.reduced(), Particles(10), [1]).predict(X)
     with pytest.raises(ValueError, match="real neurons"):
         solve(problem, wgf.FiniteVolume(), [1]).predict(X)
-    run = solve(problem, Particles(10), [1])
+    run = solve(problem, Particles(10), [1], accuracy=False)
     with pytest.raises(ValueError, match=r"shape \(n, 5\)"):
         run.predict(X)
     with pytest.raises(IndexError, match="frame is 3"):
@@ -89,7 +91,9 @@ def test_a_classifier_resumes_only_as_itself(solver, tmp_path):
         settings = {"loss": "softmax", "bias": True, "sphere": True, "initial": {"b": st.norm()}}
         problem = network(Samples(X, labels), "tanh", **settings | changes)
         where = {"out": tmp_path / "run.h5", "resume": True} if stored else {}
-        return solve(problem, solver, [0, 1, 2, 3], observables={"a": watch}, **where)
+        return solve(
+            problem, solver, [0, 1, 2, 3], accuracy=False, observables={"a": watch}, **where
+        )
 
     with pytest.raises(KeyboardInterrupt):
         run()
@@ -102,7 +106,10 @@ def test_a_classifier_resumes_only_as_itself(solver, tmp_path):
 def test_the_margin_nears_the_best_of_a_linear_programme():
     y = np.sign(X[:, 0] * X[:, 1] + 0.1)
     run = solve(
-        network(Samples(X, y), "relu", loss="exponential", bias=True), Particles(200), [1e6]
+        network(Samples(X, y), "relu", loss="exponential", bias=True),
+        Particles(200),
+        [1e6],
+        accuracy=False,
     )
     norm = run.measures[-1].expect(lambda x: np.abs(x[:, 0]) * np.linalg.norm(x[:, 1:], axis=1))
     units = st.uniform_direction(3).rvs(10_000, random_state=0)
@@ -117,7 +124,7 @@ def test_digits_are_recognised_in_a_new_process_from_the_file_alone(tmp_path):
     names = np.array("zero one two three four five six seven eight nine".split())[digits]  # noqa: SIM905
     data = Samples(images[train] / 16, names[train])
     problem = network(data, lambda z: np.maximum(z, z / 10), loss="softmax", bias=True)
-    solve(problem, SGD(100, step=0.1, batch=16), [300], out=tmp_path / "digits.h5")
+    solve(problem, SGD(100, step=0.1, batch=16), [300], accuracy=False, out=tmp_path / "digits.h5")
     np.save(tmp_path / "held.npy", images[held] / 16)
     script = (
         "import numpy, wgf; run = wgf.load('digits.h5')\n"
@@ -128,7 +135,9 @@ def test_digits_are_recognised_in_a_new_process_from_the_file_alone(tmp_path):
 
 
 def test_paths_are_the_atoms_in_the_chosen_coordinates():
-    run = solve(network(Samples(X, X[:, 0]), "tanh", bias=True), Particles(4), [0, 1, 2])
+    run = solve(
+        network(Samples(X, X[:, 0]), "tanh", bias=True), Particles(4), [0, 1, 2], accuracy=False
+    )
     points = np.array([measure.points for measure in run.measures])
     for coordinates, columns in ((None, [1, 2]), ((0, -1), [0, 3]), (lambda x: x[:, ::2], [0, 2])):
         lines = wgf.plots.paths(run, coordinates).lines
@@ -138,7 +147,9 @@ def test_paths_are_the_atoms_in_the_chosen_coordinates():
     with pytest.raises(ValueError, match="has 4 coordinates"):
         wgf.plots.paths(run, (0, 4))
     line = wgf.problems.double_well(0.0)
-    assert wgf.plots.paths(solve(line, Particles(6), 1)).lines[0].get_xdata()[-1] == 1
+    assert (
+        wgf.plots.paths(solve(line, Particles(6), 1, accuracy=False)).lines[0].get_xdata()[-1] == 1
+    )
     with pytest.raises(ValueError, match="spacetime"):
         wgf.plots.paths(solve(line, wgf.JKO(), [0.1]))
     plt.close("all")
