@@ -175,6 +175,12 @@ def test_only_a_random_run_may_be_within_its_finite_bars_instead():
     assert share(bar=0.1, random=True) < 1 < share(bar=0.1) == share(bar=np.inf, random=True)
 
 
+def test_compare_is_held_to_its_bars_and_without_one_to_the_accuracy():
+    share = lambda error, bar: judging.against_its_bars(*judged({"mean": error}, bar))[0]
+    assert share(0.01, 0.02) < 1 < share(0.01, 0.005) and share(2e-4, 0.0) < 1
+    assert share(0.02, np.nan) < 1 < share(0.04, np.nan)
+
+
 def test_a_crossing_is_held_to_a_hundredth_of_its_time():
     share = lambda time: judging.against_the_accuracy(*judged({}, crossing=time))[0]
     assert share(2.019) < 1 < share(2.021) < share(None)

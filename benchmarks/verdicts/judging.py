@@ -105,16 +105,21 @@ def against_the_accuracy(run: Reading, answer: Answer) -> tuple[float, str]:
 
 
 def against_its_bars(run: Reading, answer: Answer) -> tuple[float, str]:
-    """What a pass of `compare` promises: every error that matters is within its bar."""
+    """What a pass of `compare` promises: every error that matters is within its bar.
+
+    A number that has no bar is held to the default accuracy.
+    """
     found, slack = gaps(run, answer), _CHANCE if run.random else 1
-    return _worst(found, [np.fmax(gap.floor, slack * gap.bars) for gap in found])
+    stated = lambda gap: np.nan_to_num(slack * gap.bars, nan=gap.accuracy)
+    return _worst(found, [np.maximum(gap.floor, stated(gap)) for gap in found])
 
 
 def coverage(run: Reading, answer: Answer) -> dict[str, Any]:
     """How many finite bars could be judged, how many of them miss, and the worst of those.
 
     `slack` is the median of bar over error. `vague` names the quantities for which the outside
-    answer is too uncertain to hold a run to the default accuracy.
+    answer is too uncertain to hold a run to the default accuracy, and `bare` those that have a
+    number without a finite bar.
     """
     found, ratios, limits = gaps(run, answer), [], []
     for gap in found:
@@ -128,5 +133,6 @@ def coverage(run: Reading, answer: Answer) -> dict[str, Any]:
         "missed": missed,
         "miss": _worst(found, limits)[1] if missed else "",
         "slack": float(np.median(ratios)) if ratios else None,
+        "bare": [gap.name for gap in found if not np.isfinite(gap.bars).all()],
         "vague": [gap.name for gap in found if _SURER * gap.doubts.max() > gap.accuracy],
     }

@@ -36,6 +36,8 @@ def remarks(row: Row) -> str:
             found.append(f"{name} in {part} is WRONG: {run['wrong']}")
         elif run["missed"]:
             found.append(f"{name} in {part} misses {run['missed']} bars: {run['miss']}")
+        if run.get("bare"):
+            found.append(f"{name} in {part} has no finite bar for {', '.join(run['bare'])}")
     if vague := sorted({name for *_, run in _runs(row) for name in run["vague"]}):
         found.append(f"the outside answer is vague in {', '.join(vague)}")
     line = f"{row['seed']} ({row['kind']}, {row['family']}): {' | '.join(found)}"
