@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,25 @@ from benchmarks.verdicts.problems import KINDS, family_of
 TIMES = np.linspace(0, 0.5, 6)
 BOWL = lambda x: x**2 / 2, lambda x: x
 LAW = st.norm(0.6, 0.5)
+ATOMS, CELLS, STEPS = scoring.SOLVERS
+#: For each kind a seed, the solvers of its plain `solve`, and whether to `compare` as well.
+SLICE = {
+    "wells": (0, [CELLS], True),
+    "barrier": (1, [CELLS], False),
+    "kink": (2, [ATOMS, CELLS, STEPS], False),
+    "splitting": (3, [ATOMS, CELLS], True),
+    "unstable": (4, [CELLS], False),
+    "high_dimension": (5, [CELLS, STEPS], False),
+    "plane": (6, [ATOMS], False),
+    "grid": (7, [CELLS], False),
+    "nonlinear": (20, [ATOMS, CELLS], True),
+    "singular": (39, [CELLS, STEPS], False),
+    "cap": (10, [STEPS], False),
+    "birth_death": (41, [CELLS], False),
+    "driven": (42, [CELLS], False),
+    "until": (13, [ATOMS, CELLS, STEPS], False),
+    "draws": (44, [ATOMS], False),
+}
 
 
 def trap(variance=0.25, **options):
@@ -247,3 +267,30 @@ def test_any_three_hundred_seeds_have_ten_problems_of_each_kind_and_every_family
     for name, kind in KINDS.items():
         own = [family for other, family in drawn if other == name]
         assert len(own) >= 10 and set(own) == set(kind.families)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_problem_of_each_kind_is_right_and_within_all_its_bars(kind):
+    seed, solvers, compare = SLICE[kind]
+    row = scoring.score(seed, scoring.Plan(solvers, compare, timed=False))
+    assert row["kind"] == kind and "crash" not in row
+    assert [call["outcome"] for call in row["solve"].values()] == ["answered"] * len(solvers)
+    assert not compare or row["compare"]["outcome"] == "passed"
+    for run in [*row["solve"].values(), *row.get("compare", {}).get("runs", {}).values()]:
+        assert run["bars"] > 0 and (run["wrong"], run["miss"], run["bare"]) == ("", "", [])
+
+
+def test_the_slice_sees_a_clock_that_is_fast(monkeypatch):
+    solve = wgf.solve
+
+    def hurried(problem, solver, times, **options):
+        run = solve(problem, solver, 1.1 * times, **options)
+        values = {name: getattr(run, name) for name in ("risk", "energy", "observables")}
+        return SimpleNamespace(**values, times=times, crossing=None, bars=bars(run))
+
+    bars = wgf.error_bars
+    monkeypatch.setattr(wgf, "solve", hurried)
+    monkeypatch.setattr(wgf, "error_bars", lambda run: run.bars)
+    monkeypatch.setattr(scoring, "is_sampled", lambda _: False)
+    found = scoring.score(20, scoring.Plan([CELLS], compare=False))["solve"]["finite_volume"]
+    assert found["wrong"] and found["missed"] and not found["guess_good"]

@@ -21,10 +21,10 @@ class Kind(NamedTuple):
 KINDS = {
     "wells": Kind(3, [wells.wells]),
     "barrier": Kind(1, [wells.barrier]),
-    "kink": Kind(2, [wells.kink]),
+    "kink": Kind(3, [wells.kink]),
     "splitting": Kind(3, [wells.splitting]),
     "unstable": Kind(1, [wells.unstable]),
-    "high_dimension": Kind(2, [wells.high_dimension]),
+    "high_dimension": Kind(3, [wells.high_dimension]),
     "plane": Kind(2, [wells.plane]),
     "grid": Kind(
         1,
@@ -38,7 +38,7 @@ KINDS = {
     ),
     "nonlinear": Kind(4, [nonlinear.barenblatt, nonlinear.fronts, nonlinear.without_fronts]),
     "singular": Kind(2, [nonlinear.log_gas, nonlinear.power_law, nonlinear.morse]),
-    "cap": Kind(4, [nonlinear.jam, nonlinear.queue]),
+    "cap": Kind(2, [nonlinear.jam, nonlinear.queue]),
     "birth_death": Kind(
         1, [birth_death.selected_gaussian, birth_death.sampler, birth_death.cold_selection]
     ),
