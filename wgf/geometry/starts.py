@@ -9,14 +9,8 @@ from wgf._base.checks import Array
 from wgf._base.functions import digest, elementwise
 from wgf.geometry import plane_starts
 from wgf.geometry.grid import Grid
-from wgf.geometry.laws import (
-    Line,
-    Sampler,
-    Start,
-    checked_density,
-    report_outside,
-    uniform_directions,
-)
+from wgf.geometry.importance import Resampler
+from wgf.geometry.laws import Line, Sampler, Start, checked_density, report_outside
 from wgf.geometry.lookup import density_of
 from wgf.geometry.measures import Atoms, Cells, trusted_atoms
 from wgf.geometry.plane_laws import product_law
@@ -24,7 +18,6 @@ from wgf.geometry.products import Biased, Cylinder
 from wgf.geometry.rectangles import Box, Torus
 from wgf.geometry.scipy_laws import as_frozen
 from wgf.geometry.space import Space
-from wgf.geometry.spaces import Sphere
 from wgf.special.survey import SCAN_POINTS, is_plain
 
 _GAUSS = np.polynomial.legendre.leggauss(5)
@@ -150,8 +143,8 @@ def _from_density(function: Callable[..., Any], space: Space) -> Line:
     edges = np.linspace(scan[max(held[0] - 1, 0)], scan[min(held[-1] + 2, len(values))], len(scan))
     masses = checked_density(integrals(edges[:-1], edges[1:]), edges[:-1])
     total = masses.sum()
-    if bounded and total < 0.99 and not space.period:
-        _refuse_a_cut_density(density, total, space)
+    if bounded and total < 0.99 and not space.period and _is_a_pdf(function):
+        report_outside(1 - total, space)
     levels, widths = np.append(0, np.cumsum(masses)) / total, np.diff(edges)
     # Within a cell the density is taken as linear, and never negative.
     slopes = np.clip(np.gradient(masses), -2 * masses, 2 * masses) / total
@@ -165,16 +158,10 @@ def _from_density(function: Callable[..., Any], space: Space) -> Line:
     return Line(cdf, edges[0], edges[-1], density=lambda x: density(x) / total)
 
 
-def _refuse_a_cut_density(density: Callable[..., Array], inside: float, space: Space) -> None:
-    """A density need not be normalised, but one that is, on the whole line, has been cut."""
-    low, high = space.walls
-    x = np.linspace(low - 20 * (high - low), high + 20 * (high - low), 100_000)
-    try:
-        whole = np.trapezoid(density(x), x)
-    except (ArithmeticError, ValueError):  # It is defined on the interval alone.
-        return
-    if abs(whole - 1) < 2e-3:
-        report_outside(1 - inside, space)
+def _is_a_pdf(function: Any) -> bool:
+    """Whether it is the density of a scipy.stats law, whose total is known to be 1."""
+    law = getattr(function, "__self__", None)
+    return hasattr(law, "cdf") and function.__name__ == "pdf"
 
 
 def _in_each_coordinate(law: Any, space: Space) -> Sampler:
@@ -204,36 +191,7 @@ def _from_draws(law: Any, space: Space) -> Sampler:
 
 
 def _resampled(density: Callable[..., Any], space: Space) -> Sampler:
-    """Importance resampling, from the uniform law on a sphere or from a fitted Student law."""
+    """A density function in several dimensions, which is drawn from by importance resampling."""
     if isinstance(space, Cylinder | Biased):
         raise ValueError("Give this network's start as a scipy.stats law, wgf.Atoms or a dict.")
-    size = space.size
-
-    def draw(n: int, rng: np.random.Generator) -> Array:
-        from scipy.stats import multivariate_t
-
-        centre, shape = np.zeros(size), 4 * np.eye(size)
-        for count in (20_000, 20_000, max(20_000, 20 * n)):
-            if isinstance(space, Sphere):
-                x, chance = uniform_directions(count, size, rng), np.ones(count)
-            else:
-                proposal = multivariate_t(centre, shape, df=4)
-                x = proposal.rvs(count, random_state=rng)
-                chance = proposal.pdf(x)
-                if space.is_bounded:  # What falls outside has no weight.
-                    chance = np.where((space.wrap(space.retract(x)) == x).all(1), chance, np.inf)
-                    x = space.wrap(space.retract(x))
-            weights = checked_density(np.array([density(point) for point in x], float), x) / chance
-            weights /= weights.sum()
-            centre = weights @ x
-            shape = (x - centre).T * weights @ (x - centre) + 1e-3 * shape
-        if (effective := 1 / np.sum(weights**2)) < 2 * n:
-            raise ValueError(
-                f"The initial density is too concentrated to draw {n} points from ({effective:.0f} "
-                "effective draws). Give a scipy.stats law or wgf.Atoms."
-            )
-        # Systematic resampling repeats a point only if its weight is above 1 / n.
-        picks = np.searchsorted(np.cumsum(weights), (np.arange(n) + rng.random()) / n)
-        return x[np.minimum(picks, count - 1)]
-
-    return Sampler(draw)
+    return Sampler(Resampler(density, space))
