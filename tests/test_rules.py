@@ -35,6 +35,14 @@ def test_the_risk_is_not_on_the_draws_that_were_trained_on():
         assert run.risk[-1] < 0.05
 
 
+def test_overfit_is_seen_under_labels_with_heavy_tails():
+    data = MultiIndex(200, "he3", 1)
+    rule, (X, y) = network(data, "linear")._flow.rule, data.fixed(2**14)[:2]
+    fitted = lambda w: Atoms([[1, *w]])  # No linear function helps with he3.
+    assert rule.misses(fitted(2 * X.T @ y / len(y)), None)
+    assert not rule.misses(fitted(np.full(200, 0.01)), None)
+
+
 def test_a_flow_takes_more_draws_and_records_them():
     flow = network(
         MultiIndex(16, lambda z: z[:, 0] * z[:, 1], 2, inputs="hypercube"), "linear"

@@ -106,13 +106,18 @@ class Draws(Rule):
         return float(np.average(self._by_block(measure), weights=self._blocks[1]))
 
     def misses(self, measure: Measure, risk: float | None) -> bool:
-        if (held_out := self.held_out(measure)) is None:
+        """Whether the held-out risk is clearly higher, as it stands or less that of f = 0.
+
+        The second has less noise where little has been learnt of labels with heavy tails.
+        """
+        if self.held_out(measure) in (None, risk):  # SGD descends no fixed draws.
             return False
         risk = Energy(self.risk_terms).risk(measure) if risk is None else risk
-        values = self._by_block(measure)
+        own, gaps = self.risk_terms.constant, self._by_block(measure) - risk
+        at_zero = np.array([energy.risk_terms.constant for energy in self._blocks[0]])
         fewer = min(self.others / self.count, _BLOCKS)  # Very few draws are too few, if by chance.
-        noise = values.std(ddof=1) * np.sqrt((1 + fewer) / len(values))
-        return bool(held_out - risk > 4 * noise + 0.01 * (self.risk_terms.constant or 0.5))
+        least = lambda x: x.mean() - 4 * x.std(ddof=1) * np.sqrt((1 + fewer) / len(x))
+        return bool(max(least(gaps), least(gaps - at_zero + own)) > 0.01 * (own or 0.5))
 
 
 @dataclass(frozen=True, eq=False)
