@@ -59,7 +59,7 @@ def test_an_unfinished_run_on_draws_from_an_earlier_release_finishes_on_those_dr
     uninterrupted = [0.4894249832164651, 0.45985053623169414, 0.4395598946132063, 0.417287304759009]
     assert wgf.load(path).risk == pytest.approx(uninterrupted[:2])
     problem = network(SingleIndex(3, "he2"), "tanh", bias=True)
-    run = solve(problem, Particles(4), [0, 1, 2, 3], out=path, resume=True)
+    run = solve(problem, Particles(4), [0, 1, 2, 3], out=path, resume=True, accuracy=False)
     assert run.risk == pytest.approx(uninterrupted, rel=1e-7)
 
 
