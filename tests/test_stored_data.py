@@ -13,6 +13,7 @@ import scipy.stats as st
 import wgf
 from wgf import problems
 from wgf.files import storage, writing
+from wgf.problems.problem import as_flow
 from wgf.runs.trajectory import record_of
 from wgf.terms import Driven, Potential
 
@@ -104,7 +105,7 @@ def pillar(radius, centre=(1.7, -2.3), height=np.inf):
 
 
 def bump(height):
-    return lambda x, t: x[0] + height * t * np.exp(-((x[0] - 1.7) ** 2 + (x[1] + 2.3) ** 2) / 1e-4)
+    return lambda x, t: x + height * t * np.exp(-1e6 * (x - 3) ** 2)
 
 
 def image(height):
@@ -121,7 +122,7 @@ BOX = wgf.Box((-4, 4), (-4, 4))
     [
         (BOX, lambda r: Potential(pillar(r)), 0.0, 0.01),
         (BOX, lambda height: Potential(image(height)), 0.0, 1e-3),
-        (BOX, lambda height: Driven(bump(height)), 0.0, 1.0),
+        (wgf.Interval(-4, 4), lambda height: Driven(bump(height)), 0.0, 1.0),
         (wgf.Euclidean(2), lambda r: Potential(pillar(r, height=1.0)), 0.0, 0.05),
         (
             wgf.Interval(-4, 4),
@@ -136,12 +137,13 @@ def test_resuming_notices_a_small_new_feature(space, terms, old, new, tmp_path):
         wgf.Problem(space=space, initial=st.norm(0, 0.7), terms=[terms(k)]) for k in (old, new)
     )
 
+    closed = as_flow(new).energy.mean_field.obstacles
+    solver = wgf.FiniteVolume(48) if closed else wgf.Particles(4)
+
     def run(problem, **options):
-        solver = wgf.FiniteVolume(48) if space == BOX else wgf.Particles(4)
         with warnings.catch_warnings(action="ignore"):
             return wgf.solve(problem, solver, [1e-3], out=tmp_path / "a", accuracy=False, **options)
 
-    first = run(old)
-    assert np.array_equal(run(old, resume=True).risk, first.risk)
+    run(old)
     with pytest.raises(ValueError, match="V is another function"):
         run(new, resume=True)

@@ -150,7 +150,7 @@ def test_a_potential_may_be_read_from_an_image():
     V = lambda x: mask[min(int(x[0]), 7), min(int(x[1]), 3)]
     start, box = lambda x: np.exp(-x[0] / 2), wgf.Box((0, 8), (0, 4))
     problem = wgf.Problem(V, space=box, initial=start, temperature=1)
-    run = wgf.solve(problem, wgf.FiniteVolume(), [200], accuracy=False)
+    run = wgf.solve(problem, wgf.FiniteVolume((128, 8)), [200], accuracy=False)
     assert run.observables["mean_0"][-1] == pytest.approx(2 + 4 / (1 + np.e), abs=1e-3)
 
 
@@ -193,9 +193,10 @@ def test_an_interpolator_serves_as_it_is():
     x, box = np.linspace(-3, 3, 13), wgf.Box((-3, 3), (-3, 3))
     V = RegularGridInterpolator((x, x), np.add.outer(x, 2 * x))
     start = wgf.Atoms([[1.0, 1.0], [-2.5, 3.0]])
-    problem = wgf.Problem(V, space=box, initial=start, terms=[Driven(lambda x, t: t * V(x))])
-    run = wgf.solve(problem, wgf.Particles(), [1])
-    assert run.measures[0].points == pytest.approx(np.array([[-0.5, -2], [-3, 0]]), abs=1e-4)
+    run = wgf.solve(wgf.Problem(V, space=box, initial=start), wgf.Particles(), [1])
+    assert run.measures[0].points == pytest.approx(np.array([[0, -1], [-3, 1]]), abs=1e-4)
+    driven = wgf.Problem(space=box, initial=start, terms=[Driven(lambda x, t: max(t, 1) * V(x))])
+    assert driven.at(2).velocity(start) == pytest.approx(np.array([[-2, -4]] * 2))
     line = wgf.Problem(
         RegularGridInterpolator((x,), x), space=wgf.Interval(-3, 3), initial=st.norm(0, 0.5)
     )
