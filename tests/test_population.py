@@ -122,7 +122,8 @@ def test_the_two_gaussians_take_a_bias_exactly():
 
 
 def test_a_hard_target_is_not_learnt_by_fitting_draws():
-    run = solve(network(SingleIndex(200, "he3"), "tanh", bias=True), Particles(16), [0, 60])
+    problem = network(SingleIndex(200, "he3"), "tanh", bias=True)
+    run = solve(problem, Particles(16), [0, 60], accuracy=False)  # Replicas would not change it.
     X, y = SingleIndex(200, "he3").sample(30_000, seed=7)
     f = run.predict(X)  # E y^2 = 1 is known, and is most of the noise in a plain mean.
     changes = f * (f / 2 - y)
