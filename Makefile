@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, given only Python 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench verdicts oldest release
+.PHONY: demo test lint bench bench-gpu verdicts oldest release
 
 demo: .venv/ready
 	.venv/bin/wgf compare --output results
@@ -18,6 +18,10 @@ lint: .venv-dev/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks
 
+bench-gpu: .venv-gpu/ready
+	.venv-gpu/bin/python -m pytest -q tests/test_device.py
+	.venv-gpu/bin/python -m benchmarks.gpu
+
 verdicts: .venv/ready
 	.venv/bin/python -m benchmarks.verdicts --first 1000
 
@@ -29,7 +33,9 @@ release:
 
 .venv-dev/ready: EXTRAS = [dev]
 .venv-bench/ready: EXTRAS = [bench]
-.venv/ready .venv-dev/ready .venv-bench/ready: pyproject.toml
+.venv-gpu/ready: EXTRAS = [dev,bench]
+.venv-gpu/ready: MORE = "jax[cuda13]"
+.venv/ready .venv-dev/ready .venv-bench/ready .venv-gpu/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".$(EXTRAS)"
+	$(@D)/bin/python -m pip install --quiet --editable ".$(EXTRAS)" $(MORE)
 	touch $@

@@ -1,0 +1,1 @@
+"""The rows that need a card. Every side runs in one process, on the same card."""
