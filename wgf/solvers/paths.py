@@ -87,6 +87,7 @@ def narrowest_crossed(
     if not len(rows := np.flatnonzero(lengths > _SHORTEST * move.scale)):
         return math.inf
     pace, lengths = space.squared_norms(vectors[rows]) / move.time, lengths[rows]
+    least += 10 * term.jitter
     chords = _Chords(
         move.before[rows], vectors[rows], pace, least + _LOWEST * pace * move.scale / lengths
     )

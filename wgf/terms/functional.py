@@ -39,6 +39,8 @@ class Functional(ABC):
     constant = 0.0
     #: The size of the terms that cancel in an energy, and so the scale of its round-off.
     magnitude = 0.0
+    #: What a user's function in single precision adds to that round-off.
+    jitter = 0.0
     #: Whether the cost of a field grows as the square of the number of points.
     pairwise = False
     #: Whether that cost is a call of the user's code for each pair, and not a fused kernel's.
@@ -106,6 +108,10 @@ class Functional(ABC):
 
     def softened(self, radius: float) -> "Functional":
         """With a steep U rounded off within about this distance."""
+        return self
+
+    def blurred(self, radius: float) -> "Functional":
+        """With a singular repulsion smoothed over this distance, and still positive definite."""
         return self
 
     def at(self, time: float) -> "Functional":
@@ -251,6 +257,7 @@ class Sum(Functional):
         self.terms, self._added = terms or [Zero()], constant
         self.constant = constant + sum(term.constant for term in terms)
         self.magnitude = abs(constant) + sum(term.magnitude for term in terms)
+        self.jitter = sum(term.jitter for term in terms)
         self.pairwise = any(term.pairwise for term in terms)
         self.costly = any(term.costly for term in terms)
         self.driven = any(term.driven for term in terms)
@@ -296,6 +303,11 @@ class Sum(Functional):
     def softened(self, radius: float) -> Functional:
         return (
             Sum([term.softened(radius) for term in self.terms], self._added) if self.steep else self
+        )
+
+    def blurred(self, radius: float) -> Functional:
+        return (
+            Sum([term.blurred(radius) for term in self.terms], self._added) if self.steep else self
         )
 
     def at(self, time: float) -> Functional:

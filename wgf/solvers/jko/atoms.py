@@ -117,7 +117,7 @@ class MovingAtoms(Lagrangian):
         slack = 1e-8 * dot(self.masses, own) + ROUND_OFF * size
         # A better plan is of no use if the energy that it saves is round-off.
         magnitude = self.first_psi + np.abs(point.psi).max() + self.energy.mean_field.magnitude
-        slack += 2 * tau * ROUND_OFF * magnitude
+        slack += 2 * tau * (ROUND_OFF * magnitude + self.energy.mean_field.jitter)
         return dot(self.masses, np.maximum(own + dual - least, 0)) <= slack
 
     def _cheapest(self, points: Array, anchor: Array, dual: Array) -> tuple[Array, float]:

@@ -167,7 +167,7 @@ def descend(mesh: Lagrangian, anchor: Any, tau: float, guess: Array, tolerance: 
         if not np.isfinite(promised + value):
             break
         size = abs(point.risk) + abs(point.energy) + mean_field.magnitude + cost
-        round_off = ROUND_OFF * (size + mesh.energy.internal.temperature)
+        round_off = ROUND_OFF * (size + mesh.energy.internal.temperature) + mean_field.jitter
         idle += promised < round_off
         if abs(promised) <= tolerance**2 * cost + mesh.noise(point, tau) or idle > 8:
             return point

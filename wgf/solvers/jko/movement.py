@@ -170,7 +170,10 @@ class MinimisingMovement(Stepper):
         scale = abs(self.energy) + abs(self.first_energy) + self.mesh.energy.mean_field.magnitude
         try:
             trial = self._attempt(later, 2 if self.order == 2 and self.known else 1, self.known)
-            if trial.point.energy <= unmoved + ROUND_OFF * scale:
+            if (
+                trial.point.energy
+                <= unmoved + ROUND_OFF * scale + self.mesh.energy.mean_field.jitter
+            ):
                 return trial
         except Unconverged:
             pass
