@@ -20,6 +20,7 @@ from wgf.geometry.starts import describe
 from wgf.geometry.stored import space_to_plain
 from wgf.kernels.device import Device
 from wgf.problems.architecture import Network
+from wgf.problems.divides import divided
 from wgf.problems.energy import Energy
 from wgf.problems.metric import Metric
 from wgf.problems.observables import Observable
@@ -27,7 +28,6 @@ from wgf.problems.predictor import Predictor
 from wgf.problems.rule import Rule
 from wgf.problems.timeline import Timeline
 from wgf.special.relief import Relief, joined
-from wgf.terms.functional import Functional
 from wgf.terms.probing import probe_points
 
 
@@ -90,8 +90,6 @@ class Flow:
     predictor: Predictor | None = None
     #: If the risk is a finite sum that stands for an expectation, how fine that is.
     rule: Rule | None = None
-    #: If the risk is a mean over draws: from a replica's number and share of them, its own risk.
-    redrawn: Callable[[int, float], Functional] | None = None
     #: The exact solution at a time, where one is known.
     exact: Callable[[float], Line] | None = None
     #: Gives points where Psi is likely to be least.
@@ -108,6 +106,8 @@ class Flow:
     continued_from: float | None = None
     #: False only to finish a run from format 1, whose noise depended on the seed alone.
     keyed_noise: bool = True
+    #: False only to finish a run from a file whose cells or nodes took no heed of summits.
+    crowds_summits: bool = True
 
     @property
     def birth_death(self) -> float:
@@ -170,8 +170,8 @@ class Flow:
         first = self.energy.change(before, *times)
         return first if after is before else (first + self.energy.change(after, *times)) / 2
 
-    def doubts(self, measure: Measure, risk: float) -> Doubt:
-        """Whether the `rule` is too coarse for a measure, on which it gives this risk."""
+    def doubts(self, measure: Measure, risk: float | None) -> Doubt:
+        """Whether the `rule` is too coarse for a measure, whose risk by it may be known."""
         return Doubt.SERIES if self.rule and self.rule.misses(measure, risk) else Doubt.NONE
 
     def reported_risk(self, measure: Measure, risk: float) -> float:
@@ -240,7 +240,10 @@ class Flow:
         """The start as a law on a line. The many atoms of an earlier run stand for one."""
         if isinstance(self.start, Atoms) and self.continued_from is not None:
             return smoothed(self.start)
-        return self.start if isinstance(self.start, Line) else None
+        if not isinstance(self.start, Line):
+            return None
+        plain = self.diffusive or self.birth_death or self.network or not self.crowds_summits
+        return self.start if plain else divided(self.start, self.energy_at(0.0).mean_field)
 
     @cached_property
     def noise_key(self) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """What a run on a fixed grid can tell about whether that grid is enough."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from wgf._base.doubts import Doubt
 from wgf.geometry.measures import Cells, Density
 from wgf.problems.flow import Flow
 from wgf.solvers.features import missed_widths, unresolved
+from wgf.solvers.protocol import Solver, able
 
 #: A cell with less mass than this counts as empty.
 TRACE = 1e-10
@@ -25,19 +27,33 @@ def roughness(masses: Array) -> Array:
     return most
 
 
-def caveat(cells: Density) -> str | None:
-    """A warning if the density is narrower than its cells."""
+def caveat(cells: Density, flow: Flow | None = None) -> str | None:
+    """A warning if the density is narrower than its cells. It names other solvers of the `flow`."""
     if min(cells.masses.shape) >= 8 and roughness(cells.masses).sum() < TOO_ROUGH:
         return None
     count = " by ".join(f"{n:,}" for n in cells.masses.shape)
-    return (
-        f"the density is narrower than the grid of {count} cells can resolve. Use more cells, or "
-        f"{'JKO(n) or ' * isinstance(cells, Cells)}Particles, which follow the mass."
-    )
+    movers = [] if flow is None else _movers(flow)
+    others = f", or follow the mass with {' or '.join(movers)}" if movers else ""
+    cause = f"the density is narrower than the grid of {count} cells can resolve."
+    return f"{cause} Use more cells{others}."
+
+
+def _movers(flow: Flow) -> list[str]:
+    """The solvers that take the flow with no grid. Selection needs tails that they do not have."""
+    if flow.birth_death:
+        return []
+    kind: Any = Solver.subclasses["jko"]
+    cells = ["JKO(400)"] if flow.start_density and kind(400).obstacle(flow) is None else []
+    fast = flow.diffusive and flow.energy.internal.is_fast
+    return cells if fast else cells + able(flow, ["particles"])
 
 
 def grid_doubts(flow: Flow, time: float, first: Density, cells: Density) -> Doubt:
     """The blind spots of a run that went from `first` to `cells`."""
+    return flow.doubts(cells, None) | _of_the_grid(flow, time, first, cells)
+
+
+def _of_the_grid(flow: Flow, time: float, first: Density, cells: Density) -> Doubt:
     if isinstance(cells, Cells):
         held = np.flatnonzero(np.maximum(first.masses, cells.masses) > TRACE)
         span, width = cells.edges[[held[0], held[-1] + 1]], cells.grid_axes[0].width

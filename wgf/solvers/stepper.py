@@ -289,5 +289,5 @@ class Stepper(ABC):
         return self.failure(
             "the step has shrunk to nothing",
             "The flow may blow up here, or V or U may be singular or not finite. Stop earlier, "
-            "soften them, or raise rtol.",
+            "or soften them.",
         )

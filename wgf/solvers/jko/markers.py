@@ -1,7 +1,8 @@
-"""JKO on a line at T = 0, where V has a kink that traps mass.
+"""JKO on a line at T = 0, where V has a kink that traps mass, or the mass may split.
 
-Cells that collapse onto a kink make the objective a cone, on which descent stalls. So each cell's
-mass is lumped on its two edges, which then move as atoms do, and stop at the kink one by one.
+Cells that collapse onto a kink make the objective a cone, on which descent stalls. A cell that is
+stretched across a gap drags the clumps at its ends, and crushes their cells one after another. So
+each cell's mass is lumped on its two edges, which then move as atoms do.
 """
 
 import numpy as np
@@ -10,8 +11,23 @@ from wgf._base.checks import Array
 from wgf.geometry.measures import Cells, trusted_cells
 from wgf.geometry.space import Space
 from wgf.problems.energy import Energy
+from wgf.problems.flow import Flow
 from wgf.solvers.jko.atoms import MovingAtoms
 from wgf.solvers.jko.descent import Iterate, descend
+from wgf.solvers.kinks import Traps
+
+
+def needs_markers(flow: Flow, edges: Array, masses: Array, adaptive: bool) -> bool:
+    """Whether there is a trap, or Psi is concave. Only `adaptive` steps keep edges in order."""
+    mean_field = flow.energy.mean_field
+    if flow.diffusive or flow.birth_death or mean_field.sticky:
+        return False
+    if Traps.of(flow.space, mean_field) is not None:
+        return True
+    if not (adaptive and mean_field.smooth) or mean_field.steep or flow.network:
+        return False
+    slopes = mean_field.gradient(edges, np.convolve(masses, [0.5, 0.5]))
+    return bool((np.maximum.accumulate(slopes) - slopes).max() > 1e-6 * np.abs(slopes).max())
 
 
 class MovingMarkers(MovingAtoms):

@@ -17,7 +17,7 @@ from wgf.problems import estimates, plane_estimates
 from wgf.problems.flow import Flow
 from wgf.solvers.features import unresolved, within
 from wgf.solvers.paths import Move
-from wgf.solvers.protocol import Solver
+from wgf.solvers.protocol import Solver, alternatives
 from wgf.solvers.stepper import Frame, Stepper
 from wgf.terms.functional import Functional
 
@@ -95,8 +95,8 @@ class Langevin(Stepper):
         if steps * self.points.size > _MOST_WORK:
             raise Unsuitable(
                 f"Langevin particles would need about {steps:.0e} steps, because the temperature "
-                "times the dimension is large. Use FiniteVolume or JKO, which diffuse implicitly, "
-                "or give n to run them anyway."
+                "times the dimension is large. Give n to run them anyway. "
+                f"{alternatives(self.flow, but='particles')}"
             )
 
     def _temperature(self, time: float) -> float:
@@ -278,9 +278,14 @@ class Langevin(Stepper):
         return work
 
     def _entropy(self, x: Array) -> float:
-        if self.planar:
-            return plane_estimates.entropy(self.flow, x)
-        return np.nan if self.line is None else estimates.entropy(self.line, self._coordinate(x))
+        """A small replica has no balance, but its energy still gives the run's a bar."""
+        flow = self.flow
+        replica = not self.measured and len(x) >= 20 and np.ptp(self.weights) == 0
+        if flow.line is not None and (self.line is not None or replica):
+            return estimates.entropy(flow.line, self._coordinate(x))
+        if self.planar or (replica and estimates.is_planar(flow)):
+            return plane_estimates.entropy(flow, x)
+        return np.nan
 
     def doubts(self, frame: Frame) -> Doubt:
         doubts = super().doubts(frame)
