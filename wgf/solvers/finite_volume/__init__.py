@@ -9,6 +9,7 @@ from wgf.problems.flow import Flow
 from wgf.solvers.finite_volume.fused import FusedSteps, has_fused_form
 from wgf.solvers.finite_volume.general import GeneralSteps
 from wgf.solvers.finite_volume.plane import PlaneSteps
+from wgf.solvers.finite_volume.valleys import cells_for_valley
 from wgf.solvers.first_atoms import require_room
 from wgf.solvers.grids import (
     counts_of,
@@ -37,8 +38,8 @@ class FiniteVolume(Solver):
         the start's deviation (60 at T = 0, and more if the start has a jump), 6 across the
         narrowest feature of V, and from 400 to 40,000 in all. In the plane, 256 squared, or
         384 squared under nonlinear diffusion or a singular attraction; and up to 512 squared, so
-        that the start's deviation has 10. A run that goes on from another keeps that one's grid,
-        unless it has less than half as many.
+        that the start's deviation has 10, and that across a valley of V has 2.4. A run that goes on
+        from another keeps that one's grid, unless it has less than half as many.
     step
         The longest time step, with no error control. By default the step adapts to `rtol`.
     rtol
@@ -85,6 +86,10 @@ class FiniteVolume(Solver):
             (48, 48) if mean_field.visits_cell_pairs() else (384 if sharpens else 256, 512)
         )
         edges = plane_edges(flow, duration, self.cells, usual, 10, most)
+        if self.cells is None and getattr(flow.start, "grid", None) is None:
+            counts = np.maximum(counts_of(edges), 2 * np.ceil(cells_for_valley(flow, duration) / 2))
+            if counts.prod() <= most**2:
+                edges = plane_edges(flow, duration, counts.astype(int), usual, 10, most)
         coarseness = max((x[1] - x[0]) / w for x, w in zip(edges, start_widths(flow)))
         rtol = self.rtol or float(np.clip(3e-2 * (coarseness or 0.1) ** (8 / 3), 1e-6, 1e-4))
         chosen = replace(self, cells=counts_of(edges), rtol=rtol)

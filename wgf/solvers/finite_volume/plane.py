@@ -17,7 +17,7 @@ from wgf.geometry.shares import repay
 from wgf.problems.flow import Flow
 from wgf.problems.internal_energy import InternalEnergy
 from wgf.solvers import tails
-from wgf.solvers.finite_volume import flux, forecasts, fronts, kernels, passes, transfers
+from wgf.solvers.finite_volume import flux, forecasts, fronts, kernels, passes, transfers, valleys
 from wgf.solvers.finite_volume.bdf import BdfSteps, Reading, Trial, face_diffusivity
 from wgf.solvers.ledger import Ledger
 from wgf.solvers.protocol import Solver
@@ -49,6 +49,7 @@ class PlaneSteps(BdfSteps):
         self.rings = self.axes[0].periodic, self.axes[1].periodic
         self.closed, terms = np.isinf(self.last_psi), flow.energy.mean_field
         linear = terms.quadratic and terms.pairwise and not (terms.driven or self.obstructed)
+        self.narrow = valleys.has_valley(flow, first, self.last_psi)
         self.psis = np.tile(self.last_psi, (kernels.ORDER * linear, 1, 1))
 
     def _history(self, weights: Array) -> Array:
@@ -149,6 +150,8 @@ class PlaneSteps(BdfSteps):
         first, second = run_tasks(along, (0, 1), worth_it=ahead.size > THREADED_CELLS)
         fluxes, scales = np.empty((2, 2, *ahead.shape)), [step * a.mobility for a in self.axes]
         passes.times_masses(first, second, *scales, ahead, fluxes)
+        if self.narrow and internal.temperature:
+            valleys.widen(fluxes, ahead, phi, internal.temperature)
         for k in range(2 * self.obstructed):
             fluxes[:, k] *= ~(closed | np.roll(closed, -1, k))
         if self.flow.birth_death:
