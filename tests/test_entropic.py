@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ from scipy.optimize import brentq
 
 import wgf
 from benchmarks.outside.plane import bowl
-from wgf import JKO, Box, FiniteVolume, Grid, Interval, Particles, Problem, solve
+from wgf import JKO, Box, FiniteVolume, Grid, Interval, Particles, Problem
 from wgf.terms import Cap
 
+# These tests are of the schemes at the resolution that they first guess.
+solve = partial(wgf.solve, accuracy=False)
 REFERENCE = json.loads((Path(__file__).parent / "fixtures" / "reference.json").read_text())
 
 

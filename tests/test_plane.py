@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numba
 import numpy as np
@@ -14,9 +14,11 @@ from scipy.special import i0, i1
 
 import wgf
 from benchmarks.outside.plane import barenblatt, bowl, slanted, slanted_error, variance_error
-from wgf import JKO, Box, FiniteVolume, Grid, Particles, Problem, Torus, extend, solve, terms
+from wgf import JKO, Box, FiniteVolume, Grid, Particles, Problem, Torus, extend, terms
 from wgf.solvers.finite_volume import bdf, plane
 
+# These tests are of the schemes at the resolution that they first guess.
+solve = partial(wgf.solve, accuracy=False)
 slanted, barenblatt = cache(slanted), cache(barenblatt)
 BOX, START = Box((-4, 4), (-4, 4)), st.norm(0.3, 0.6)
 COARSE = [FiniteVolume(96), JKO(cells=112, order=2)]

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,10 +23,11 @@ from wgf import (
     Particles,
     Problem,
     Sphere,
-    solve,
 )
 from wgf.terms import DotProduct, Power, Radial
 
+# These tests are of the schemes at the resolution that they first guess.
+solve = partial(wgf.solve, accuracy=False)
 SQUARE = Box((0, 1), (0, 1))
 
 
