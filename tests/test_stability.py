@@ -112,7 +112,7 @@ def test_the_gaussian_in_the_plane_has_repeated_rates():
     problem = wgf.Problem(
         lambda x: x @ x / 2, space=wgf.Box((-5, 5), (-5, 5)), initial=st.norm(), temperature=0.5
     )
-    found = stability(problem, stationary(problem, n=64), cells=1200)
+    found = stability(problem, stationary(problem, n=64))
     assert_rates(found, [-1, -1, -2, -2, -2], 3e-3)
 
 

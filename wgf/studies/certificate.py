@@ -6,7 +6,7 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.checks import Array
-from wgf._base.errors import SolverError
+from wgf._base.errors import AccuracyError, SolverError, warn
 from wgf._base.threads import serial_blas
 from wgf.geometry.grid import Grid
 from wgf.geometry.laws import Line
@@ -17,6 +17,7 @@ from wgf.problems.metric import slope_at_rest
 from wgf.problems.problem import Problem, as_flow
 from wgf.studies import grid_certificate
 from wgf.studies.gaps import candidate_points, correlations, diffusive_gap, least_value
+from wgf.studies.resolving import graded_gibbs, needed_counts
 from wgf.studies.stability import Stability, stability_of
 from wgf.studies.stationary import long_run, settle
 from wgf.terms.functional import Functional, Sum
@@ -27,6 +28,10 @@ _KINDS = {
     "unstable": ("saddle", "not a minimiser but a saddle, left at the rate {:.3g}"),
     "marginal": ("marginal", "not a minimiser, though no rate is above 0"),
 }
+_BLIND = (
+    "V has a feature that is narrower than the measure's cells, so this verdict says nothing of "
+    "it. Certify a state on finer cells."
+)
 
 
 @dataclass(frozen=True)
@@ -104,7 +109,7 @@ def _locally(flow: Flow, measure: Measure, found: Certificate) -> Certificate:
     """With the rates. They also expose a saddle that a search took for a minimiser."""
     try:
         rates = stability_of(flow, measure, 3, 1e-2, None)
-    except ValueError as error:
+    except (ValueError, AccuracyError) as error:
         why = "" if found.is_minimizer else f" Whether it is a saddle is not known. {error}"
         return replace(found, basis=found.basis + why)
     if found.is_minimizer and rates.status != "unstable":
@@ -156,6 +161,10 @@ def _globally(flow: Flow, measure: Measure, tolerance: float) -> tuple[Certifica
     fixed, best = bool(slope <= allowed / 10 + blur), bool(decisive <= allowed + slack)
     bounded = flow.space.is_bounded_line
     convex = _convex(mean_field, candidates) and (not bounded or _convex(mean_field, nearby))
+    if convex and bounded and (mean_field.pairwise or mean_field.pair_width < np.inf):
+        edges = np.linspace(*flow.space.ends, 2001)  # U may have detail between those points.
+        even = trusted_cells(edges, np.full(2000, 1 / 2000), flow.space)
+        convex = grid_certificate.is_convex(flow, even)
     if not convex:
         best = best and not _beaten(flow, measure, 100 * allowed)
         reason = (
@@ -176,8 +185,12 @@ def _globally(flow: Flow, measure: Measure, tolerance: float) -> tuple[Certifica
 
 def _on_a_grid(flow: Flow, cells: Density, tolerance: float) -> tuple[Certificate, bool]:
     found, energy = grid_certificate.evidence(flow, cells), flow.energy
+    even = grid_certificate.covering(flow, cells)
+    blind = (needed_counts(flow, even) > even.masses.shape).any()
     scale = energy.mean_field.constant + energy.internal.temperature + found.rise
     allowed = tolerance * scale + 1e-14
+    if blind and (exact := _against_gibbs(flow, cells, even, found.slope, allowed)):
+        return exact, True
     best = found.gap <= allowed + found.slack and energy.value(cells) < np.inf
     fixed = found.slope <= allowed / 10 + found.blur
     if convex := grid_certificate.is_convex(flow, cells):
@@ -191,9 +204,25 @@ def _on_a_grid(flow: Flow, cells: Density, tolerance: float) -> tuple[Certificat
     if energy.internal.capped:
         fixed = found.local <= allowed + found.slack
         basis += " Under a cap the slope is unknown; at rest, no clump can lower its own energy."
-    rigorous = convex and flow.space.is_bounded
+    if blind:
+        warn(_BLIND)
+        basis += f" {_BLIND}"
+    rigorous = bool(convex and flow.space.is_bounded and not blind)
     basis = f"Rigorous: t{basis[1:]}" if rigorous else basis
     return Certificate(found.slope, found.gap, bool(fixed), bool(best), rigorous, basis), convex
+
+
+def _against_gibbs(
+    flow: Flow, cells: Density, even: Density, slope: float, allowed: float
+) -> Certificate | None:
+    """With no interaction, the one resting state is known in wells that even cells miss."""
+    fine, coarse = (graded_gibbs(flow, even, count) for count in (256, 128))
+    if fine is None or coarse is None:
+        return None
+    own, least, rough = map(flow.energy.value, (cells, fine, coarse))
+    best = bool(own - least <= allowed + 1.5 * abs(rough - least))
+    basis = "Rigorous: the gap is the energy's excess over exp(-V / T), in narrow wells too."
+    return Certificate(0.0 if best else slope, max(own - least, 0.0), best, best, True, basis)
 
 
 def _subdivided(cells: Cells, least: int) -> Cells:

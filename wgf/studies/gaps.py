@@ -26,6 +26,9 @@ def candidate_points(flow: Flow, measure: Measure) -> Array:
     fresh = own if isinstance(start, Atoms) else start.draw(count, rng)
     noise = rng.standard_normal((2, *own.shape)) * (np.abs(own).mean() + measure.spread() or 1.0)
     around = space.retract(np.concatenate([own + noise[0] / 3, 3 * noise[1]]))
+    if space.is_bounded_plane:
+        spots = flow.energy.mean_field.spots(space)
+        around = np.concatenate([around, spots.places[spots.heights < 0]])
     return np.concatenate([own, fresh, around, flow.landmarks() if flow.landmarks else own[:0]])
 
 

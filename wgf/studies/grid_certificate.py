@@ -12,10 +12,11 @@ from wgf._base.checks import Array
 from wgf.geometry.grid import density_on, is_even, rebinned
 from wgf.geometry.measures import Density
 from wgf.problems.flow import Flow
+from wgf.problems.gibbs import second_variation
 from wgf.problems.least import least_masses
 
-#: Convexity is tested on about this many cells.
-_FEW_CELLS = 400
+#: Convexity is tested in this many directions, which Lanczos's method chooses.
+_DIRECTIONS = 80
 
 
 class Evidence(NamedTuple):
@@ -36,7 +37,7 @@ def evidence(flow: Flow, measure: Density) -> Evidence:
     """Of a density on its own cells, if they are even and cover the space, or on such cells."""
     from scipy.ndimage import binary_dilation, label
 
-    cells = _covering(flow, measure)
+    cells = covering(flow, measure)
     psi, (slope, gap) = _psi(flow, cells), _slope_and_gap(flow, cells)
     coarse = _slope_and_gap(flow, _resized(cells, 1 / 2)) if min(psi.shape) >= 16 else (slope, gap)
     blur, slack = 1.5 * np.clip(np.nan_to_num(np.subtract(coarse, (slope, gap)), posinf=0), 0, None)
@@ -52,7 +53,8 @@ def evidence(flow: Flow, measure: Density) -> Evidence:
     return Evidence(slope, gap, blur, slack, float(np.median(psi[held] - psi[held].min())), local)
 
 
-def _covering(flow: Flow, measure: Density) -> Density:
+def covering(flow: Flow, measure: Density) -> Density:
+    """The density on even cells that cover the space."""
     edges = []
     for x, axis in zip(measure.axis_edges, flow.space.axes or ()):
         low, high = axis.low, axis.high
@@ -102,16 +104,23 @@ def _gap(flow: Flow, cells: Density, psi: Array, within: Array) -> float:
 
 
 def is_convex(flow: Flow, measure: Density) -> bool:
-    """Whether U, averaged over a few cells, is positive semidefinite on differences of measures."""
-    mean_field, cells = flow.energy.mean_field, _covering(flow, measure)
+    """Whether U is positive semidefinite on differences of densities on the measure's cells."""
+    mean_field, cells = flow.energy.mean_field, covering(flow, measure)
     if mean_field.convex or not mean_field.quadratic:
         return mean_field.convex
-    cells = _resized(cells, min((_FEW_CELLS / cells.masses.size) ** (1 / cells.coordinates), 1))
-    form, shape = mean_field.on(cells), cells.masses.shape
-    rows = np.array(
-        [form(unit.reshape(shape), 0.0)[1].ravel() for unit in np.eye(cells.masses.size)]
-    )
-    kept = np.isfinite(rows[0])
-    matrix = rows[np.ix_(kept, kept)] - rows[np.ix_(kept, kept)].mean(0)
-    values = np.linalg.eigvalsh(matrix - matrix.mean(1, keepdims=True))
-    return bool(values[0] >= -1e-8 * np.abs(values).max() - 1e-12)
+    free = np.isfinite(_psi(flow, cells)).ravel()
+    hessian = second_variation(mean_field.on(cells), cells.masses, True)
+    basis, images = np.zeros((2, _DIRECTIONS + 1, free.size))
+    basis[0] = free / np.sqrt(free.sum())  # The rest are orthogonal to it, and so keep the mass.
+    new = np.random.default_rng(0).standard_normal(free.size) * free
+    for k in range(1, min(len(basis), free.sum())):
+        size = np.linalg.norm(new)
+        for _ in range(2):
+            new = new - basis[:k] @ new @ basis[:k]
+        if np.linalg.norm(new) <= 1e-12 * size:
+            break
+        basis[k] = new / np.linalg.norm(new)
+        images[k] = new = hessian(basis[k].reshape(cells.masses.shape)).ravel()
+    values = np.linalg.eigvalsh(basis[1:] @ images[1:].T)
+    noise = 1e-13 * free.size * (1 + mean_field.magnitude)
+    return bool(values[0] >= -1e-8 * np.abs(values).max() - noise)

@@ -1,12 +1,15 @@
 """The state that a flow settles in."""
 
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wgf._base import checks
+from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
-from wgf._base.errors import SolverError, warn
+from wgf._base.errors import AccuracyError, SolverError, warn
 from wgf._base.threads import serial_blas
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Atoms, Cells, Density, Measure, trusted_atoms
@@ -26,9 +29,12 @@ from wgf.solvers.jko.entropic import EntropicSteps
 from wgf.solvers.kinks import would_split
 from wgf.solvers.resolution import roughness
 from wgf.solvers.stepper import Stepper
+from wgf.studies.resolving import graded_gibbs, needed_counts
 from wgf.studies.stability.grid_state import GridState
 
 _FOREVER = 1e15
+#: The error of a default state, as a share of the range that a quantity covers on the way to it.
+_ACCURACY = 1e-2
 #: A force below this share of the energy's size is round-off.
 _NO_FORCE = 1e-12
 
@@ -45,13 +51,16 @@ def stationary(problem: Problem, *, tolerance: float = 1e-5, n: int | None = Non
     Parameters
     ----------
     n
-        The number of cells along each axis (by default 2,000 at least on a line, and as for the
-        solvers in the plane), or at T = 0 of atoms. A singular U gets cells at T = 0 too.
+        The number of cells along each axis, or at T = 0 of atoms. A singular U gets cells at T = 0
+        too. By default it is doubled until the state's energy, mean and spread are good to 1% of
+        their range.
 
     Raises
     ------
     SolverError
         If the flow does not settle. Its ``measure`` is the last state.
+    AccuracyError
+        If `n` is left out, and none that is affordable will do. It has a ``measure`` too.
     """
     flow = as_flow(problem)
     flow.require_steady("stationary")
@@ -59,8 +68,116 @@ def stationary(problem: Problem, *, tolerance: float = 1e-5, n: int | None = Non
         return _stationary(flow, checks.number(tolerance, "tolerance", above=0), n)
 
 
+class _End(NamedTuple):
+    """Where a run at the resolution `n` has settled, and where it began."""
+
+    stepper: Stepper
+    measure: Measure
+    start: Measure
+    n: Any
+
+    def faults(self) -> tuple[list[str], bool]:
+        """What it shows to be wrong with itself, and whether more cells may cure all of that."""
+        doubts = _doubts(self.stepper, self.measure)
+        if isinstance(self.measure, Grid):
+            missed = needed_counts(self.stepper.flow, self.measure) > self.measure.masses.shape
+            doubts |= Doubt.FEATURE * bool(missed.any())
+        rough = self.stepper.inspect(self.stepper.frame(self.stepper.time))
+        return ([rough] if rough else []) + doubts.causes, not doubts & ~(
+            Doubt.FEATURE | Doubt.PINNED
+        )
+
+
 def _stationary(flow: Flow, tolerance: float, n: int | None) -> Measure:
+    end = _end(flow, tolerance, n)
+    if n is None:
+        measure = _vouched(flow, tolerance, end)
+    else:
+        measure = end.measure
+        for fault in end.faults()[0]:
+            warn(f"In the stationary state, {fault}")
+    flow = end.stepper.flow
+    if flow.caveat and (message := flow.caveat(measure, flow.energy.risk(measure))):
+        warn(f"In the stationary state, {message}")
+    return measure
+
+
+def _vouched(flow: Flow, tolerance: float, end: _End) -> Measure:
+    """The first state that shows no fault, and agrees with one at half its resolution."""
+    coarse, most = None, _most(end)
+    if isinstance(end.measure, Grid):
+        needed = needed_counts(end.stepper.flow, end.measure)
+        if (needed > end.n).any() and (state := graded_gibbs(flow, end.measure)) is not None:
+            return state
+        most *= needed.prod() <= most
+    while True:
+        faults, curable = end.faults()
+        if not faults:
+            if end.n is None:  # The user's own atoms.
+                return end.measure
+            with suppress(SolverError):
+                coarse = coarse or _end(flow, max(tolerance, 1e-4), _scaled(end.n, 1 / 2))
+            if coarse and (gap := _gap(end, coarse)) <= _ACCURACY:
+                return end.measure
+            change = f"changes it by {gap:.1%}" if coarse else "leaves it unsettled"
+            faults = [f"halving the resolution {change}."]
+        if not curable or end.n is None or np.prod(_scaled(end.n, 2)) > most:
+            break
+        coarse, end = end, _end(flow, tolerance, _scaled(end.n, 2))
+    at = "" if end.n is None else f" at n = {end.n}"
+    smaller = " A smaller space around the state gives finer cells." * isinstance(
+        end.measure, Density
+    )
+    error = AccuracyError(
+        f"stationary cannot vouch for its state{at}: {' '.join(faults)}{smaller * curable} "
+        "Give n to take a state unchecked."
+    )
+    error.measure = end.measure  # type: ignore[attr-defined]
+    raise error
+
+
+def _most(end: _End) -> int:
+    """The most cells or atoms in all that are tried."""
+    terms = end.stepper.flow.energy.mean_field
+    if isinstance(end.measure, Atoms):
+        return 4 * (end.n or 0)
+    dense = terms.pairwise and terms.visits_cell_pairs()
+    return 6400 if dense else 64_000 if isinstance(end.measure, Cells) else 800**2
+
+
+def _scaled(n: Any, factor: float) -> Any:
+    return tuple(_scaled(k, factor) for k in n) if np.ndim(n) else max(int(factor * n), 1)
+
+
+def _gap(fine: _End, coarse: _End) -> float:
+    """The error of the finer state, in its energy and its moments, over the range of each.
+
+    Cells are trusted to an order of 1.6, and drawn atoms are allowed their sampling error.
+    """
+    flow, measure = fine.stepper.flow, fine.measure
+
+    def moments(state: Measure) -> Array:
+        points, weights = state.nodes()
+        embedded = flow.space.embedded(points)
+        x = (points if embedded is None else embedded).reshape(len(points), -1)
+        return np.array([mean := weights @ x, np.sqrt(weights @ (x - mean) ** 2)])
+
+    first, last, other = map(moments, (fine.start, measure, coarse.measure))
+    size = max(map(np.linalg.norm, (first[1], last[1], last - first))) + 1e-300
+    energies = [flow.energy.value(state) for state in (fine.start, measure, coarse.measure)]
+    span = (
+        np.nan_to_num(abs(energies[0] - energies[1]), posinf=0) + flow.energy.internal.temperature
+    )
+    span += abs(energies[1]) / 10 + 1e-9 * (1 + flow.energy.mean_field.magnitude)
+    gap = np.max([np.linalg.norm(last - other) / size, abs(energies[1] - energies[2]) / span])
+    if isinstance(measure, Atoms):
+        return float(gap - (measure.coordinates > 2) * 3 / np.sqrt(fine.n))
+    return float(gap / 2)
+
+
+def _end(flow: Flow, tolerance: float, n: Any) -> _End:
     stepper = long_run(flow.line or flow, n)
+    start = stepper.frame(0.0).measure
     measure, settled = settle(stepper, tolerance)
     if settled and (boxed := _where_it_leaks(stepper, measure)) is not None:
         space, stepper = stepper.space, long_run(boxed, n)
@@ -74,15 +191,13 @@ def _stationary(flow: Flow, tolerance: float, n: int | None) -> Measure:
         )
         error.measure = measure  # type: ignore[attr-defined]
         raise error
-    for message in (
-        stepper.inspect(stepper.frame(stepper.time)),
-        stepper.flow.caveat and stepper.flow.caveat(measure, stepper.flow.energy.risk(measure)),
-        *_doubts(stepper, measure).causes,
-    ):
-        if message:
-            warn(f"In the stationary state, {message}")
-    sharpen = isinstance(stepper, EntropicSteps) and isinstance(measure, Density)
-    return _without_bias(stepper.flow, measure) if sharpen else measure  # type: ignore[arg-type]
+    if isinstance(stepper, EntropicSteps) and isinstance(measure, Density):
+        measure = _without_bias(stepper.flow, measure)
+    if isinstance(start, Atoms):
+        n = None if isinstance((flow.line or flow).start, Atoms) else len(start.weights)
+    elif isinstance(measure, Density):
+        n = measure.masses.shape if isinstance(measure, Grid) else len(measure.masses)
+    return _End(stepper, measure, start, n)
 
 
 def _without_bias(flow: Flow, cells: Density) -> Density:
@@ -197,7 +312,8 @@ def settle(stepper: Stepper, tolerance: float, most_calls: int = 30_000) -> tupl
                 raise
         previous, measure, before = measure, stepper.frame(target).measure, moved
         moved = _distance(previous, measure)
-        size = max(start.spread(), measure.spread(), _distance(start, measure))
+        # One atom at rest has no size of its own, and still moves by round-off.
+        size = max(start.spread() or 1e-9, measure.spread(), _distance(start, measure))
         slope = flow.slope(measure, 0.0)
         steepest = max(steepest, slope)
         # A flow that settles like a power of time reaches round-off in its velocity first.

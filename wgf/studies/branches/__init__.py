@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from wgf._base import checks
-from wgf._base.errors import SolverError, warn
+from wgf._base.errors import AccuracyError, SolverError, warn
 from wgf._base.threads import serial_blas
 from wgf.geometry.measures import Atoms
 from wgf.problems.problem import Problem
@@ -14,6 +14,7 @@ from wgf.studies.branches.equations import Equations, Point
 from wgf.studies.branches.family import Family, Flows
 from wgf.studies.branches.result import Branches
 from wgf.studies.branches.search import MOST_ARCS, Diagram
+from wgf.studies.resolving import needed_counts
 
 _MOST_CELLS = 100_000
 
@@ -28,7 +29,9 @@ def branches(
     """The resting densities of a family of problems in one dimension, stable or not.
 
     Each branch is continued through its folds, and those that meet it are followed in turn. Others
-    are sought from many starts, at nine values of the parameter. That search may miss a branch.
+    are sought from many starts, at nine values of the parameter and wherever the family turns back,
+    and from near misses with the parameter set free. It finds a window of 1/1,000 of the span, but
+    it is a search, and may miss a branch that no start comes near.
 
     Parameters
     ----------
@@ -38,9 +41,14 @@ def branches(
         The two ends of the parameter's range, in either order.
     cells
         By default 2,400; 1,200 if U has a kink or the energy is not quadratic; and 600 under
-        nonlinear diffusion.
+        nonlinear diffusion; and more where V or a state is too narrow for those.
     starts
         How many are tried at each of those values.
+
+    Raises
+    ------
+    AccuracyError
+        If `cells` is left out and the most are too few, or if U has too fine a detail.
     """
     if not callable(family):
         raise TypeError(
@@ -53,7 +61,7 @@ def branches(
     (low, high), flows = sorted(ends.tolist()), Flows(family)
     starts, terms = checks.integer(starts, "starts", least=2), flows(low).energy.mean_field
     flows(high)
-    if cells is None:
+    if chosen := cells is None:
         cells = 2400 if terms.quadratic and not terms.pairwise else 1200
         cells = cells if flows(high).energy.internal.linear else 600
     most = 6000 if terms.pairwise else _MOST_CELLS
@@ -61,7 +69,18 @@ def branches(
         raise ValueError(f"cells must be from 32 to {most:,} here, but it is {cells:,}.")
     with serial_blas(), np.errstate(all="ignore"):
         diagram = _on_a_wide_enough_grid(flows, low, high, cells, starts)
-        for doubt in _doubts(diagram):
+        while narrow := _too_narrow(diagram):
+            fault, needed = narrow
+            if not chosen:
+                warn(f"With cells={cells}, {fault}. Raise cells, or narrow the span.")
+                break
+            if cells == most or needed > 4 * most:
+                raise AccuracyError(
+                    f"branches cannot vouch for its states: on {cells:,} cells, {fault}. Narrow "
+                    "the span or the space, or give cells to take the diagram as it is."
+                )
+            diagram = _on_a_wide_enough_grid(flows, low, high, cells := min(needed, most), starts)
+        for doubt in _doubts(diagram, chosen):
             warn(doubt)
     return Branches(diagram)
 
@@ -98,17 +117,24 @@ def _ends(diagram: Diagram) -> list[Point]:
     return [Point(diagram.equations, y) for y in rows]
 
 
-def _doubts(diagram: Diagram) -> list[str]:
+def _too_narrow(diagram: Diagram) -> tuple[str, int] | None:
+    """What the cells do not resolve, and how many would."""
+    family = diagram.equations.family
+    count = len(family.open)
+    needed = max(needed_counts(member.flow, family.cells)[0] for member in family.members)
+    if needed > count:
+        return "V or U has a feature that is narrower than they are", int(needed)
+    worst = max(_ends(diagram), key=lambda point: roughness(point.masses).sum())
+    if (rough := roughness(worst.masses).sum() / 0.03) > 1:
+        return f"a state at {family.value(worst.share):.4g} is too narrow", int(
+            2 * count * rough**0.5
+        )
+    return None
+
+
+def _doubts(diagram: Diagram, vouched: bool) -> list[str]:
     equations, family, doubts = diagram.equations, diagram.equations.family, []
     points = _ends(diagram)
-    if (
-        roughness((worst := max(points, key=lambda p: roughness(p.masses).sum())).masses).sum()
-        > 0.03
-    ):
-        doubts.append(
-            f"A state at {family.value(worst.share):.4g} is too narrow for {len(worst.masses):,} "
-            "cells. Raise cells, or narrow the span."
-        )
     for point in points:
         psi = family.mixed(point.share, lambda member, p=point: member.psi(p.masses))  # type: ignore[misc]
         if (gap := np.abs(equations.resting(psi, point.share).masses - point.masses).sum()) > 2e-3:
@@ -116,6 +142,8 @@ def _doubts(diagram: Diagram) -> list[str]:
                 f"A state at {family.value(point.share):.4g} has {100 * gap:.2g}% of its mass out "
                 "of place, since U has finer detail than is kept. Narrow the space or the span."
             )
+            if vouched and gap > 2e-2:  # Each piece is counted where it is, and where it belongs.
+                raise AccuracyError(f"{doubts[0]} Or give cells to take the diagram as it is.")
             break
     if stops := sorted({f"{family.value(a.rows[-1][-1]):.5g}" for a in diagram.arcs if a.broken}):
         doubts.append(f"A branch could not be continued past {', '.join(stops)}, and ends there.")

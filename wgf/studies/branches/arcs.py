@@ -112,14 +112,27 @@ def _critical(a: _Place, b: _Place) -> Critical:
     return Critical(Point(a.point.equations, y), is_fold, a.tangent)
 
 
-def trace(start: Point, towards: Array, length: float = LONGEST_STEP / 4) -> Arc:
-    """Follow the branch from `start`, on the side of `towards`."""
+def _clearance(before: Point, point: Point) -> float:
+    """A step in which no curvature of the energy can pass through zero and come back.
+
+    It is a little more than the way to where the first would vanish, at the pace of the last step.
+    """
+    old, new = before.curvatures[0], point.curvatures[0]
+    falling = np.abs(new) < np.abs(old)
+    ways = np.abs(new[falling] / (new - old)[falling]) * point.length(point.y - before.y)
+    return max(1.2 * ways.min(initial=np.inf), 2 * _BRACKET)
+
+
+def trace(start: Point, towards: Array, stations: Array) -> Arc:
+    """Follow the branch from `start`, on the side of `towards`. No step passes two `stations`."""
     first = here = _Place(start, start.tangent(towards))
-    arc = Arc([start.y])
+    arc, length = Arc([start.y]), LONGEST_STEP / 16
     while not abs(here.point.share - float(here.tangent[-1] > 0)) < 1e-12:
         if length < _SHORTEST_STEP or len(arc.rows) > _MOST_POINTS:
             arc.broken = True
             break
+        onward = np.sort((stations - here.point.share) / (here.tangent[-1] or 1e-300))
+        length = min(length, max(onward[onward > 0][1:].min(initial=np.inf), _BRACKET))
         home = start.y - here.point.y
         ahead = home @ here.point.metric @ here.tangent
         closing = len(arc.rows) > 8 and here.point.length(home) < min(1.05 * ahead, 1.3 * length)
@@ -140,7 +153,8 @@ def trace(start: Point, towards: Array, length: float = LONGEST_STEP / 4) -> Arc
             arc.closed = True
             break
         bend = here.point.length(there.tangent - here.tangent)
-        here, length = there, min(LONGEST_STEP, length * (1.6 if bend < 0.1 else 1))
+        longest = min(LONGEST_STEP, _clearance(here.point, there.point))
+        here, length = there, min(longest, length * (1.6 if bend < 0.1 else 1))
     return arc
 
 

@@ -9,7 +9,7 @@ The Jacobian is I + K G, where G = Q' (C - C C' / sum C) Q and C has the cells' 
 energy falls in as many directions as I + G^(1/2) K G^(1/2) has negative eigenvalues.
 """
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -167,6 +167,15 @@ class Point:
 
     def corrected(self, normal: Array | None = None, steps: int = 12) -> "Point | None":
         """Newton's method, across `normal` or at a fixed share. None if it does not converge."""
+        point = self.improved(normal, steps)
+        return point if point is not None and point.is_solved else None
+
+    @property
+    def is_solved(self) -> bool:
+        return self.defect <= 100 * _SOLVED
+
+    def improved(self, normal: Array | None, steps: int) -> "Point | None":
+        """Where Newton's method ends or stalls. None if it leaves the span."""
         point = self
         for _ in range(steps):
             if not _SOLVED < point.defect < np.inf:
@@ -184,7 +193,32 @@ class Point:
             else:
                 break
             point = trial
-        return point if point.defect <= 100 * _SOLVED else None
+        return point
+
+    def slid(self) -> "Point | None":
+        """A state at whatever share least squares leads to from here, if it leads to one.
+
+        Beyond a fold the residual still has a valley, which runs down to the fold.
+        """
+        from scipy.optimize import least_squares
+
+        at = lru_cache(2)(lambda *y: Point(self.equations, np.array(y)))
+        scales = np.append(np.full(len(self.y) - 1, 1 / self.capacities.sum()), 0.05)
+        low, high = (np.append(np.full(len(self.y) - 1, x * np.inf), x > 0) for x in (-1, 1))
+        try:
+            y = least_squares(
+                lambda y: at(*y).residual,
+                self.y,
+                lambda y: at(*y).jacobian,
+                (low, high),
+                x_scale=scales,
+                gtol=None,
+                ftol=1e-3,
+                max_nfev=40,
+            ).x
+        except ValueError:  # The residual is not finite.
+            return None
+        return at(*y).corrected() if at(*y).defect < 1e-6 else None
 
     def is_same(self, other: "Point", tolerance: float = 1e-4) -> bool:
         """Whether the two densities agree, up to a rotation if that changes no energy."""

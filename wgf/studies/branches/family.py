@@ -2,10 +2,10 @@
 
 Continuation needs the energy at thousands of values, and to build a problem may take a second. So
 the family is called at a few Leja points, until a polynomial in the parameter, or in its inverse,
-predicts the next call. A temperature or a coupling takes three calls.
+predicts the next call, and then the calls of a scan across the span.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ from wgf.terms.functional import CellForm
 from wgf.terms.internal import DensityTable, Local
 
 _MOST_NODES, _MOST_HALVINGS, _TOLERANCE = 14, 12, 1e-8
+#: The scan calls the family at this many values; or if U has a kink and is slow to build, these.
+_SCANNED, _SCANNED_SLOWLY = 32, 4
 
 
 class Flows:
@@ -104,7 +106,9 @@ class Family:
         self.cells: Cells = even.with_masses(self.open / self.open.sum())
         self.members: list[Member] = []
         self.pieces: list[_Piece] = []
-        self._marks: dict[float, tuple[int, list[Array]]] = {}
+        self._marks: dict[float, tuple[Member, list[Array]]] = {}
+        count = _SCANNED_SLOWLY if flows(low).energy.mean_field.pairwise else _SCANNED
+        self._scan = [self.value((k + 0.4384) / count) for k in range(count)]
         self._cover(low, high, 0)
         self.internal = lru_cache(8)(self._internal)
         self.references = np.nan_to_num([m.reference for m in self.members], posinf=0.0)
@@ -146,6 +150,36 @@ class Family:
             tables=tuple(_Weighted(t, w) for w, p in zip(weights, parts) if w for t in p.tables),
         )
 
+    def stations(self, shares: Sequence[float]) -> list[float]:
+        """Besides these shares, where the problem turns back or changes fast with the parameter.
+
+        A state that exists only near an extreme of the temperature, or of any part of the
+        potential, exists at that extreme, however narrow its window is.
+        """
+        from scipy.signal import find_peaks
+
+        ends = [0.0, *(self.share(piece.high) for piece in self.pieces)]
+        fine = np.unique([np.linspace(a, b, 513) for a, b in zip(ends, ends[1:])])
+        weights, found = np.array([self.weights(share) for share in fine]), list[float]()
+        for k in range(5):
+            marks = np.array([self._marks[member.value][1][k] for member in self.members])
+            mixtures, sizes, _ = np.linalg.svd(marks - marks[0], full_matrices=False)
+            kept = sizes > max(1e-3 * sizes[0], 1e-9 * np.linalg.norm(marks))
+            for curve in (weights @ mixtures[:, kept][:, :3]).T:
+                curve = (curve - curve.min()) / np.ptp(curve)
+                for sign in (1, -1):
+                    for peak in find_peaks(sign * curve, prominence=1e-5)[0]:
+                        near = slice(peak - 1, peak + 2)
+                        a, b, _ = np.polyfit(fine[near] - fine[peak], curve[near], 2)
+                        found.append(float(fine[peak] - b / (2 * a)))
+                path = np.append(0, np.cumsum(np.abs(np.diff(curve))))
+                for level in np.linspace(0, path[-1], 9)[1:-1]:
+                    passed = np.interp([*shares, *found], fine, path)
+                    if np.abs(passed - level).min() > path[-1] / 8:
+                        found.append(float(np.interp(level, path, fine)))
+        found.sort()
+        return [share for share, gap in zip(found, np.diff(found, prepend=-1)) if gap > 1e-4]
+
     def bump(self, place: float, width: float) -> Array:
         """The masses of a Gaussian, whose place and width are shares of the grid."""
         gaps = (np.arange(len(self.open)) + 0.5) / len(self.open) - place
@@ -154,8 +188,8 @@ class Family:
         masses = (np.exp(-((gaps / width) ** 2) / 2) + 1e-300) * self.open
         return masses / masses.sum()
 
-    def _member(self, value: float) -> tuple[int, list[Array]]:
-        """Its number, and the numbers that an interpolant must predict."""
+    def _member(self, value: float) -> tuple[Member, list[Array]]:
+        """It, and the numbers that an interpolant must predict."""
         if value in self._marks:
             return self._marks[value]
         flow, cells = self.flows(value), self.cells
@@ -178,9 +212,8 @@ class Family:
             np.array([flow.energy.mean_field.constant, form(trial.masses, 0.0)[0], 1.0]),
             np.array([1.0, *(observe(trial) for observe in flow.observables.values())]),
         ]
-        self.members.append(member)
-        self._marks[value] = len(self.members) - 1, marks
-        return self._marks[value]
+        self._marks[value] = member, marks
+        return member, marks
 
     def _cover(self, low: float, high: float, halvings: int) -> None:
         values = [low, high]
@@ -190,9 +223,11 @@ class Family:
             distances = np.abs((candidates[:, None] - values) / (high - low)).prod(1)
             trial = float(candidates[0 if len(values) == 2 else distances.argmax()])
             for power in (1, -1)[: 1 + (low * high > 0)]:
-                if self._predicts(values, power, trial):
-                    members = [self._member(value)[0] for value in values]
-                    return self.pieces.append(_Piece(high, members, power))
+                trials = [trial, *(value for value in self._scan if low < value < high)]
+                if all(self._predicts(values, power, value) for value in trials):
+                    places = list(range(len(self.members), len(self.members) + len(values)))
+                    self.members += [self._member(value)[0] for value in values]
+                    return self.pieces.append(_Piece(high, places, power))
             values.append(trial)
         if halvings == _MOST_HALVINGS:
             raise ValueError(

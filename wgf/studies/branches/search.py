@@ -23,8 +23,14 @@ class Diagram:
         self.arcs: list[Arc] = []
         self.critical: list[Critical] = []
         self._waiting: list[Critical] = []
-        for share in _SHARES:
+        shares = [*_SHARES, *equations.family.stations(_SHARES)]
+        self._stations, self._stalled = np.array(shares), list[Point]()
+        for share in shares:
             self._search(share, starts)
+        for stalled in self._stalled:
+            point = self._centred(stalled.slid())
+            if point is not None and len(self.arcs) < MOST_ARCS and not self._is_traced(point):
+                self._follow_both_ways(point)
 
     def at(self, share: float) -> list[tuple[Point, int]]:
         """Each state at this share of the span, and its index."""
@@ -38,10 +44,15 @@ class Diagram:
         return found
 
     def _search(self, share: float, starts: int) -> None:
-        known = [point for point, _ in self.at(share)]
+        known, stalled = [point for point, _ in self.at(share)], list[Point]()
 
         def attempt(guess: Point) -> None:
-            point = self._centred(guess.corrected(steps=25))
+            point = guess.improved(None, 25)
+            if point is not None and not point.is_solved:
+                if point.defect < np.inf and not any(point.is_same(x, 0.1) for x in stalled):
+                    stalled.append(point)
+                return
+            point = self._centred(point)
             if point is None or any(point.is_same(other) for other in known):
                 return
             # A state with no curvature is one of a continuum, such as of clumps far apart.
@@ -54,6 +65,7 @@ class Diagram:
             attempt(self._relaxed(guess))
         for a, b in list(combinations(known, 2))[:starts]:  # A pass lies between two valleys.
             attempt(Point(self.equations, (a.y + b.y) / 2))
+        self._stalled += sorted(stalled, key=lambda point: point.defect)[: max(starts // 4, 1)]
 
     def _starts(self, count: int) -> Iterator[Array]:
         """The problem's own, the even density, single bumps across the grid, and mixtures."""
@@ -105,9 +117,9 @@ class Diagram:
 
     def _follow_both_ways(self, point: Point) -> None:
         up = np.eye(len(point.y))[-1]
-        self._add(arc := trace(point, up))
+        self._add(arc := trace(point, up, self._stations))
         if not arc.closed:
-            self._add(trace(point, -up))
+            self._add(trace(point, -up, self._stations))
         while self._waiting and len(self.arcs) < MOST_ARCS:
             self._switch(self._waiting.pop(0))
 
@@ -124,7 +136,7 @@ class Diagram:
                 point = self._beside(origin, sign * way / origin.length(way))
                 if point is None or self._is_known(point):
                     continue
-                arc = trace(point, point.y - origin.y)
+                arc = trace(point, point.y - origin.y, self._stations)
                 arc.rows.insert(0, origin.y)
                 arc.indices.insert(0, point.index)
                 self._add(arc)
@@ -138,6 +150,15 @@ class Diagram:
             if point and origin.length(point.y - origin.y) < 2 * length and 0 < point.share < 1:
                 return self._centred(point) if origin.shift is None else point
         return None
+
+    def _is_traced(self, point: Point) -> bool:
+        """Whether it lies on an arc, even at a fold; or is one of a continuum."""
+        for arc in self.arcs:
+            rows = np.array(arc.rows)
+            for row in rows[np.abs(rows[:, -1] - point.share) < 1e-4]:
+                if point.is_same(Point(self.equations, row), 3e-3):
+                    return True
+        return self._is_known(point) or np.abs(point.curvatures[0]).min() < 1e-7
 
     def _is_known(self, point: Point) -> bool:
         return any(point.is_same(other, 3e-4) for other, _ in self.at(point.share))

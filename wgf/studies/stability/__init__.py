@@ -88,13 +88,16 @@ def stability(
         How far from rest the state may be: as a share of the mass for a density, and of their
         spread (or of 1) for atoms. The rates are those of the resting state that is nearest.
     cells
-        The number of cells with mass on the finest grid, in all: by default 800 on a line, and
-        2,400 in the plane. More give smaller errors, at a cost that is cubic.
+        The number of cells with mass on the finest grid, in all. By default they are refined until
+        each rate's error is within 1% of it; near a transition, within 0.1% of the terms that
+        cancel in it.
 
     Raises
     ------
     ValueError
         If the state is not at rest.
+    AccuracyError
+        If `cells` is left out, and no affordable grid gives the rates of a density so well.
     """
     flow, state = as_flow(problem).holding(state)
     flow.require_steady("stability")

@@ -1,35 +1,36 @@
 """The flow linearised at a density.
 
-At rest the first variation is level, so a small change dm of the cells' masses obeys
-
-    d(dm)/dt = -L (1 / C + H) dm.
-
-L is the Laplacian weighted by the density, plus birth and death; C has the cells' capacities; and
-H is the second variation of the other terms. With L = R R', the rates are the eigenvalues of the
-symmetric -R' (1 / C + H) R. They are found on three grids, and extrapolated in the squared width.
+The rates are found on three grids, and extrapolated in the squared width. By default the grids are
+refined until every rate holds.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wgf._base import checks
 from wgf._base.checks import Array
-from wgf.geometry.grid import Edges, centres, rebinned
+from wgf._base.errors import AccuracyError, warn
+from wgf.geometry.grid import Edges, centres, density_on, rebinned
 from wgf.geometry.measures import Density
 from wgf.problems.flow import Flow
-from wgf.problems.gibbs import law_of, rises_across, second_variation
+from wgf.problems.gibbs import rises_across
+from wgf.studies.resolving import needed_counts
+from wgf.studies.stability.grid_rates import grid_rates
 from wgf.studies.stability.grid_state import GridState, faces
-from wgf.studies.stability.spectrum import MOST_UNKNOWNS, Spectrum, leading
+from wgf.studies.stability.spectrum import MOST_UNKNOWNS, Spectrum
 from wgf.studies.stability.symmetries import Symmetries
 
 #: The three grids: their shares of the cells along each axis, and their steps of Newton's method.
 #: At a critical point that converges slowly, which then shows in the error.
 _LEVELS = ((1.0, 8), (0.75, 5), (0.5, 3))
+#: The error that a rate may have, as a share of it.
+_ACCURACY = 1e-2
+#: The most cells with mass that a user may ask for, under diffusion.
+_MOST_SPARSE = 500_000
 
 
 class _Budget(NamedTuple):
-    """Cells along an axis of the first look; unknowns; all cells; the least share of the peak."""
+    """Cells along an axis of the first look; unknowns at first; all cells; the tail that is cut."""
 
     survey: int
     unknowns: int
@@ -40,12 +41,14 @@ class _Budget(NamedTuple):
 def _budget(flow: Flow, unknowns: int | None) -> _Budget:
     slow = flow.energy.mean_field.visits_cell_pairs() and flow.energy.mean_field.pairwise
     if flow.space.size == 1:
-        unknowns = unknowns or 800
-        return _Budget(
-            1500 if slow else 8000, unknowns, max(2000, unknowns) if slow else 64_000, 1e-20
-        )
-    unknowns = unknowns or 2400
-    return _Budget(48 if slow else 192, unknowns, 4096 if slow else 2**16, 1e-9)
+        budget = _Budget(1500 if slow else 8000, 800, 6000 if slow else 64_000, 1e-20)
+    else:
+        budget = _Budget(48 if slow else 192, 2400, 4096 if slow else 2**18, 1e-9)
+    if unknowns is None:
+        return budget
+    return budget._replace(
+        unknowns=unknowns, cells=max(budget.cells, unknowns * (1 if slow else 2))
+    )
 
 
 def _even(ends: Any, counts: Any) -> Edges:
@@ -64,10 +67,50 @@ def _window(cells: Density, held: Array, margin: float) -> list[tuple[float, flo
     return ends
 
 
+def _faintest(grid: GridState) -> float:
+    """The least share of the peak density at which a slow mode may live.
+
+    Under the entropy that is wherever the drift is weak: in a well, on a pass or on a plateau,
+    however little mass rests there.
+    """
+    if not grid.flow.brownian:
+        return 1.0
+    masses, cells = grid.state.masses, grid.cells
+    drifts = sum((r / a.width) ** 2 for r, a in zip(rises_across(grid.psi, cells), cells.grid_axes))
+    weak = (drifts <= 10 * np.sum(masses * drifts)) & (masses > 1e-200 * masses.max())
+    return float(masses[weak].min() / masses.max())
+
+
+def _surveyed(flow: Flow, given: Density, budget: _Budget) -> GridState:
+    """The state on fine cells, which reach every place where a mode may live."""
+    density, counts = np.where(given.volumes > 0, given.density, 0.0), [budget.survey] * 2
+    if not density.any():
+        raise ValueError("These cells have no width. Give stability wgf.Atoms.")
+    held = density > 1e-12 * density.max()
+    ends = np.array(_window(given, held, 0.6 / given.coordinates**2))
+    if flow.brownian:
+        walls = [axis[:2] for axis in flow.space.axes or ()]
+        whole = np.where(np.isfinite(walls), walls, _window(given, held, 3 * (held.ndim == 1)))
+        wide = GridState(flow, given, _even(whole, counts))
+        if (faintest := _faintest(wide)) < 1e-6:
+            reached = wide.state.masses > budget.tail * faintest * wide.state.masses.max()
+            both = np.hstack([ends, _window(wide.cells, reached, 0.0)])
+            ends = np.column_stack([both.min(1), both.max(1)])
+    survey = GridState(flow, given, _even(ends, counts))
+    if (needed := needed_counts(flow, survey.cells)).max() <= budget.survey:
+        return survey
+    if needed.prod() > budget.cells:
+        raise AccuracyError(
+            f"stability needs even cells, and V or U has a feature so narrow that it would take "
+            f"{' by '.join(f'{n:,.0f}' for n in needed)}. Use a smaller space around the state."
+        )
+    return GridState(flow, given, _even(ends, needed))
+
+
 def _finest(survey: GridState, budget: _Budget) -> tuple[list[tuple[float, float]], Array]:
     """The window and the counts that put the unknowns where the mass is, and changes fastest."""
     masses, cells = survey.state.masses, survey.cells
-    held = masses > budget.tail * masses.max()
+    held = masses > budget.tail * _faintest(survey) * masses.max()
     ends = _window(cells, held, 0.03 * survey.fronts * survey.flow.diffusive)
     spans = np.ptp(ends, axis=1) / [axis.width for axis in cells.grid_axes]
     steepness = np.array([np.abs(rise).sum() for rise in rises_across(masses, cells)])
@@ -117,105 +160,88 @@ def _moving_symmetries(survey: GridState, symmetries: Symmetries) -> Array:
     return (mixtures.T @ rows)[moved > 5e-3 * gross + 1e-7 / symmetries.length]
 
 
-def _laplacian(grid: GridState, active: Array) -> Array:
-    """L, between the active cells."""
-    (first, second, factors), masses = faces(grid.cells), grid.state.masses.ravel()
-    first, second, factors = (x[active[first] & active[second]] for x in (first, second, factors))
-    if grid.flow.diffusive:
-        u = grid.state.potentials.ravel()
-        on_faces = (
-            law_of(grid.internal).density((u[first] + u[second]) / 2) * grid.cells.volumes.mean()
-        )
-        # A cell that a front cuts must still be joined to its neighbour.
-        on_faces = np.maximum(on_faces, np.minimum(masses[first], masses[second]) / 2)
-    else:
-        on_faces = (masses[first] + masses[second]) / 2
-    place, held = np.cumsum(active) - 1, masses[active]
-    matrix = np.zeros((len(held),) * 2)
-    np.subtract.at(matrix, (place[first], place[second]), factors * on_faces)
-    matrix += matrix.T.copy()
-    matrix -= grid.flow.birth_death * np.outer(held, held)
-    matrix[np.diag_indices(len(held))] -= matrix.sum(1)
-    return matrix
+class _Found(NamedTuple):
+    """The finest grid, and its modes. `excess` is the largest error over what is allowed."""
 
-
-def _hessian(grid: GridState, active: Array) -> Array:
-    """H, between the active cells."""
-    masses = grid.state.masses
-    product = second_variation(grid.form, masses, grid.flow.energy.mean_field.quadratic)
-    rows = np.empty((active.sum(),) * 2)
-    for row, cell in zip(rows, np.flatnonzero(active)):
-        unit = np.zeros(masses.shape)
-        unit.flat[cell] = 1
-        row[:] = product(unit).ravel()[active]
-    # No change of the masses feels a function of one cell, and leaving those out saves digits.
-    held = masses.ravel()[active]
-    rows -= held @ rows
-    rows -= (rows @ held)[:, None]
-    return (rows + rows.T) / 2
-
-
-def _rates(grid: GridState, orbit: Array, tail: float, count: int) -> tuple[Array, Array, float]:
-    """The leading rates, their changes of the masses as rows, and their round-off."""
-    from scipy.linalg import cholesky, solve_triangular
-
-    masses, labels = grid.state.masses.ravel(), grid.clumps.labels.ravel()
-    active = masses > tail * masses.max()
-    roots, size = np.sqrt(grid.state.capacities.ravel()[active]), int(active.sum())
-    checks.require_memory(56.0 * size**2, f"A matrix on {size:,} cells", "Use fewer cells.")
-    scale = np.outer(roots, roots)
-    laplacian, energy = _laplacian(grid, active) / scale, _hessian(grid, active) * scale
-    energy[np.diag_indices(size)] += grid.flow.diffusive
-    # Each clump keeps its mass. Its null vector is lifted, so that there is a Cholesky factor.
-    kept = roots[:, None] * (labels[active, None] == np.unique(labels[active]))
-    kept /= np.linalg.norm(kept, axis=0)
-    top = laplacian.diagonal().max()
-    laplacian += np.median(laplacian.diagonal()) * kept @ kept.T
-    laplacian[np.diag_indices(size)] *= 1 + 1e-14
-    laplacian[np.diag_indices(size)] += 1e-16 * top
-    factor = cholesky(laplacian, lower=True)
-    neutral = orbit[:, active].T / roots[:, None]
-    neutral = solve_triangular(factor, neutral - kept @ (kept.T @ neutral), lower=True)
-    matrix = -factor.T @ energy @ factor
-    rates, vectors = leading(matrix, np.hstack([factor.T @ kept, neutral]), count)
-    modes = np.zeros((len(rates), len(masses)))
-    modes[:, active] = (factor @ vectors).T * roots
-    noise = 1e-13 * top * np.abs(energy).sum(1).max()
-    return rates, modes.reshape(-1, *grid.psi.shape), float(noise)
+    rates: Array
+    errors: Array
+    modes: Array
+    cells: Density
+    excess: float
 
 
 def linearised(
     flow: Flow, given: Density, count: int, tolerance: float, unknowns: int | None
 ) -> Spectrum:
     """The leading rates of a density."""
-    if unknowns and not 64 <= unknowns <= MOST_UNKNOWNS:
-        raise ValueError(f"cells must be from 64 to {MOST_UNKNOWNS:,}, but it is {unknowns:,}.")
-    budget, density = _budget(flow, unknowns), np.where(given.volumes > 0, given.density, 0.0)
-    if not density.any():
-        raise ValueError("These cells have no width. Give stability wgf.Atoms.")
-    ends = _window(given, density > 1e-12 * density.max(), 0.6 / given.coordinates**2)
-    survey = GridState(flow, given, _even(ends, [budget.survey] * len(ends)))
+    most = _MOST_SPARSE if flow.diffusive else MOST_UNKNOWNS
+    if unknowns and not 64 <= unknowns <= most:
+        raise ValueError(f"cells must be from 64 to {most:,}, but it is {unknowns:,}.")
+    survey = _surveyed(flow, given, budget := _budget(flow, unknowns))
     survey.require_rest(tolerance)
     survey.polish(8)
     symmetries = Symmetries(flow, survey.cells, rigid=True)
-    neutral, (ends, counts) = _moving_symmetries(survey, symmetries), _finest(survey, budget)
-    levels = []
-    for share, steps in _LEVELS:
-        grid = GridState(flow, given, _even(ends, share * counts))
-        grid.polish(steps)
-        tail = budget.tail ** (0.8 + 0.2 * share)  # So that the error shows what the tails do.
-        levels.append((grid.cells, *_rates(grid, _orbit(grid, symmetries, neutral), tail, count)))
-    count = min(len(level[1]) for level in levels)
-    rates, errors = _extrapolated([level[1][:count] for level in levels], survey.fronts)
-    cells, _, modes, noise = levels[0]
-    order = np.argsort(-rates, kind="stable")
-    modes = np.array([_carried(modes[k], cells, given) for k in order])
+    neutral, faintest = _moving_symmetries(survey, symmetries), _faintest(survey)
+    ends, counts = _finest(survey, budget)
+
+    def on(counts: Array) -> _Found:
+        grids, levels = [GridState(flow, given, _even(ends, s * counts)) for s, _ in _LEVELS], []
+        for grid, (share, steps) in zip(grids, _LEVELS):
+            grid.polish(steps)
+            tail = faintest * budget.tail ** (0.8 + 0.2 * share)  # The error shows what tails do.
+            levels.append(grid_rates(grid, _orbit(grid, symmetries, neutral), tail, count))
+        kept = slice(min(len(level.rates) for level in levels))
+        rates, errors = _extrapolated([level.rates[kept] for level in levels], survey.fronts)
+        _, modes, noise, gross, floor = (part[kept] for part in levels[0])
+        # Near a transition a rate is a small difference, and is held to the size of its parts.
+        allowed = _ACCURACY * np.maximum(np.abs(rates), gross / 10) + 30 * floor
+        excess = float(np.max((errors + noise) / allowed, initial=0))
+        return _Found(rates, errors + noise, modes, grids[0].cells, excess)
+
+    # All three grids would agree on missing a narrow feature.
+    masses = rebinned(survey.cells.with_masses(survey.state.masses), edges := _even(ends, counts))
+    needed = 8 * np.ceil(needed_counts(flow, density_on(edges, masses, flow.space)) / 8)
+    refinable = unknowns is None and flow.diffusive
+    counts = needed if refinable and needed.prod() <= budget.cells else counts
+    found, blind = on(counts), bool((counts < needed).any())
+    while refinable and found.excess > 1 and not blind:
+        room = (budget.cells / counts.prod()) ** (1 / len(counts))
+        if (factor := min(np.clip(1.2 * np.sqrt(found.excess), 1.5, 3), room)) < 1.2:
+            break
+        found = on(counts := 8 * np.ceil(factor * counts / 8))
+    if blind or found.excess > 1:
+        _report(flow, found, blind, unknowns)
+    order = np.argsort(-found.rates, kind="stable")
+    modes = np.array([_carried(found.modes[k], found.cells, given) for k in order])
 
     def perturbed(k: int, size: float) -> Density:
         masses = np.maximum(given.masses + size * modes[k], 0)
         return given.with_masses(masses / masses.sum())
 
-    return Spectrum(rates[order], errors[order] + noise, modes, given, perturbed)
+    return Spectrum(found.rates[order], found.errors[order], modes, given, perturbed)
+
+
+def _report(flow: Flow, found: _Found, blind: bool, unknowns: int | None) -> None:
+    """Rates that do not hold: a warning if the user chose the cells, and otherwise an error."""
+    fault = (
+        "V has a feature that is narrower than the cells, which the rates and their errors miss"
+        if blind
+        else f"a rate's error is {found.excess * _ACCURACY:.0%} of its size"
+    )
+    if unknowns:
+        return warn(f"With cells={unknowns}, {fault}. Raise cells, or leave it out.")
+    if not flow.diffusive and flow.space.size == 1:
+        return warn(f"On the state's own cells, {fault}. Give a state that has more.")
+    remedy = (
+        "At T = 0, flows that only stir a density show on a grid as false rates. Give stability "
+        "wgf.Atoms, or give the problem a small temperature."
+        if not flow.diffusive
+        else "Give cells to accept the rates of a grid with their errors, or ask for a lower count."
+    )
+    shape = " by ".join(f"{n:,}" for n in found.cells.masses.shape)
+    raise AccuracyError(
+        f"stability cannot vouch for its rates: on {shape} cells, {fault}. {remedy}"
+    )
 
 
 def _extrapolated(levels: list[Array], fronts: bool) -> tuple[Array, Array]:

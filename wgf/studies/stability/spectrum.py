@@ -51,3 +51,49 @@ def leading(matrix: Array, excluded: Array, count: int) -> tuple[Array, Array]:
         return np.empty(0), np.empty((len(matrix), 0))
     values, vectors = eigh(matrix, subset_by_index=(len(matrix) - count, len(matrix) - 1))
     return values[::-1], vectors[:, ::-1]
+
+
+def leading_by_products(
+    product: Callable[[Array], Array],
+    inverse: Callable[[Array], Array],
+    excluded: Array,
+    count: int,
+    least: float,
+) -> tuple[Array, Array]:
+    """The vectors of `leading` by Davidson's method in blocks, and the errors of their values.
+
+    `product` applies the matrix to columns, and `inverse` is near that of minus the matrix, with a
+    shift. SciPy's LOBPCG has one tolerance for all, and here each value needs its own, down to
+    the size `least`.
+    """
+    from scipy.linalg import orth
+
+    away, block = orth(excluded / np.linalg.norm(excluded, axis=0)), count + 4
+    basis = images = np.empty((len(away), 0))
+    small = np.empty((0, 0))
+    new = inverse(np.random.default_rng(0).standard_normal((len(away), block)))
+    for _ in range(150):
+        for _ in range(2):
+            new = new - away @ (away.T @ new)
+            new -= basis @ (basis.T @ new)
+            new /= np.linalg.norm(new, axis=0)
+            sizes, axes = np.linalg.eigh(new.T @ new)
+            new = new @ (axes[:, sizes > 1e-12] / np.sqrt(sizes[sizes > 1e-12]))
+        basis, images = np.hstack([basis, new]), np.hstack([images, image := product(new)])
+        small = np.pad(small, (0, new.shape[1]))
+        small[len(small) - new.shape[1] :] = image.T @ basis
+        values, axes = np.linalg.eigh(small)
+        values, axes = values[::-1], axes[:, ::-1]
+        vectors = basis @ axes[:, :block]
+        residuals = images @ axes[:, :block] - vectors * values[:block]
+        new = inverse(residuals := residuals - away @ (away.T @ residuals))
+        errors = 10 * np.abs(np.sum(residuals * new, axis=0))
+        # The spare vectors need only show that nothing lies beyond them.
+        wanted = np.where(np.arange(block) < count, 1e-7, 1e-2) * (np.abs(values[:block]) + least)
+        if (errors <= wanted + 1e-4 * least).all():
+            break
+        new = new[:, errors > wanted + 1e-4 * least]
+        if len(small) > 6 * block:
+            basis, images = basis @ axes[:, : 2 * block], images @ axes[:, : 2 * block]
+            small = np.diag(values[: 2 * block])
+    return vectors[:, :count], errors[:count]
