@@ -7,7 +7,7 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import SolverError
-from wgf.geometry import dual_norm, quantiles
+from wgf.geometry import dual_norm, grid_distance, quantiles
 from wgf.geometry.grid import Grid, is_even, rebinned
 from wgf.geometry.measures import Atoms, Measure, as_measure, trusted_atoms, trusted_cells
 from wgf.geometry.rectangles import Box
@@ -177,7 +177,7 @@ def _as_atoms(a: Measure, b: Measure, pieces: int) -> tuple[Measure, Measure, fl
 
 
 def distance(a: Measure, b: Measure, space: Space | None = None, pieces: int = _PIECES) -> float:
-    """`w2`, with a choice of how finely grids are summarised."""
+    """`w2`, but quick and rough between two grids, which are summarised by atoms."""
     a, b, space = _common_space(a, b, space)
     if space.size == 1:
         return float(np.sqrt(quantiles.squared_length(quantiles.couple(a, b, space.period))))
@@ -205,9 +205,20 @@ def w2(a: Measure, b: Measure, space: Space | None = None) -> float:
     """The Wasserstein-2 distance (not its square) between two measures.
 
     It uses `space`, or else the measures' own, or else the flat one. In one dimension it costs a
-    sort; otherwise it solves a transport problem on a matrix of all pairs. Both are exact. A
-    `Grid` has too many cells for that, and its distance is good to a few per cent.
+    sort; otherwise it solves a transport problem on a matrix of all pairs. Both are exact.
+
+    Between two grids it is the distance between densities that are constant on the cells. That is
+    good to a relative 1e-3 if they are smooth, and to 2% for any. Between a grid and atoms, the
+    grid is summarised by 2,000 atoms, so a distance as short as their spacing is overstated.
+
+    Raises
+    ------
+    AccuracyError
+        If two large grids differ mostly in detail as fine as their cells.
     """
+    a, b, space = _common_space(a, b, space)
+    if isinstance(a, Grid) and isinstance(b, Grid):
+        return float(np.sqrt(max(grid_distance.squared_distance(a, b, space), 0.0)))
     return distance(a, b, space)
 
 
