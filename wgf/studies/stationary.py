@@ -91,15 +91,10 @@ class _End(NamedTuple):
 def _stationary(flow: Flow, tolerance: float, n: int | None) -> Measure:
     end = _end(flow, tolerance, n)
     if n is None:
-        measure = _vouched(flow, tolerance, end)
-    else:
-        measure = end.measure
-        for fault in end.faults()[0]:
-            warn(f"In the stationary state, {fault}")
-    flow = end.stepper.flow
-    if flow.caveat and (message := flow.caveat(measure, flow.energy.risk(measure))):
-        warn(f"In the stationary state, {message}")
-    return measure
+        return _vouched(flow, tolerance, end)
+    for fault in end.faults()[0]:
+        warn(f"In the stationary state, {fault}")
+    return end.measure
 
 
 def _vouched(flow: Flow, tolerance: float, end: _End) -> Measure:
