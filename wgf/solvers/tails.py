@@ -85,7 +85,7 @@ def nodes(flow: Flow, count: int, duration: float) -> tuple[Array, Array]:
     Half the cells are those of a plain flow, and half are spread over all that may come to matter.
     In each, the rule is Gauss's for an even density, since selection flattens the part it favours.
     """
-    law = flow.start
+    law = flow.start_density
     assert isinstance(law, Line)
     plain = law.nodes(count)
     if not flow.birth_death or law.density is None or count < 8:

@@ -7,6 +7,7 @@ cell width cancels that reach.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def viscosity(flow: Flow, cells: Density, psi: Callable[[Array], Array]) -> floa
     with np.errstate(invalid="ignore"):  # Psi is infinite in an obstacle.
         own = (psi(probed) - psi(masses)) / _PROBE
     own = own[tuple(slice(c - 3, c + 4) for c in centre)]
-    laplacian = sum(
+    laplacian: Any = sum(
         (np.roll(own, 1, k) - 2 * own + np.roll(own, -1, k)) / axis.width**2
         for k, axis in enumerate(axes)
     )

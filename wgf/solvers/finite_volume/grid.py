@@ -111,4 +111,4 @@ class GridStepper(Stepper):
 
     def inspect(self, frame: Frame) -> str | None:
         assert isinstance(frame.measure, Density)
-        return resolution.caveat(frame.measure)
+        return resolution.caveat(frame.measure, self.flow)

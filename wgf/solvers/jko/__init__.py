@@ -24,11 +24,10 @@ from wgf.solvers.jko.atoms import MovingAtoms
 from wgf.solvers.jko.cells import MovingCells
 from wgf.solvers.jko.descent import Lagrangian
 from wgf.solvers.jko.entropic import EntropicSteps
-from wgf.solvers.jko.markers import MovingMarkers
+from wgf.solvers.jko.markers import MovingMarkers, needs_markers
 from wgf.solvers.jko.movement import MinimisingMovement
 from wgf.solvers.jko.selection import SelectedMovement
 from wgf.solvers.jko.squares import squared
-from wgf.solvers.kinks import Traps
 from wgf.solvers.protocol import Solver
 from wgf.solvers.stepper import Stepper
 
@@ -123,10 +122,9 @@ class JKO(Solver):
         mesh: Lagrangian
         sampled, felt, radius = False, flow, 0.0
         if (law := self._law(flow)) is not None:
-            trapped = Traps.of(flow.space, flow.energy.mean_field) is not None
-            plain = not (flow.diffusive or flow.birth_death or flow.energy.mean_field.sticky)
-            kind = MovingMarkers if trapped and plain else MovingCells
-            mesh = kind(flow.space, flow.energy, *self._cells(flow, law))
+            cells, free = self._cells(flow, law), not (self.step or self.de_giorgi)
+            kind = MovingMarkers if needs_markers(flow, *cells, free) else MovingCells
+            mesh = kind(flow.space, flow.energy, *cells)
             radius = law.width / 100
         else:
             points, weights, sampled = first_atoms(

@@ -268,4 +268,4 @@ class EntropicSteps(Stepper):
 
     def inspect(self, frame: Frame) -> str | None:
         assert isinstance(frame.measure, Density)
-        return resolution.caveat(frame.measure)
+        return resolution.caveat(frame.measure, self.flow)
