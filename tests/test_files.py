@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import h5py
 import numpy as np
@@ -71,11 +72,12 @@ def test_a_comparison_keeps_its_names_and_its_verdict(small, tmp_path):
 def test_a_large_file_is_read_frame_by_frame_even_after_it_is_replaced(small, tmp_path):
     path = tmp_path / "run.h5"
     problem, solver = problems.gaussian(), wgf.Particles(10_000)
-    run = wgf.solve(problem, solver, 0.2, out=path)
+    unchecked = partial(wgf.solve, accuracy=False)
+    run = unchecked(problem, solver, 0.2, out=path)
     assert not isinstance(run.measures, list)
-    assert_same_bits(wgf.solve(problem, solver, 0.2, out=path, resume=True), run)
+    assert_same_bits(unchecked(problem, solver, 0.2, out=path, resume=True), run)
     small.save(path, overwrite=True)
-    assert_same_bits(pickle.loads(pickle.dumps(run)), wgf.solve(problem, solver, 0.2))
+    assert_same_bits(pickle.loads(pickle.dumps(run)), unchecked(problem, solver, 0.2))
 
 
 def test_format_one_still_opens():

@@ -46,7 +46,7 @@ def drifting(initial, V=well, **more):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_forked_readers_of_one_large_file_get_the_right_frames(tmp_path):
-    whole = solve(drifting(st.norm()), Particles(6000), 1.0)
+    whole = solve(drifting(st.norm()), Particles(6000), 1.0, accuracy=False)
     whole.save(tmp_path / "run.h5")
     loaded, context = wgf.load(tmp_path / "run.h5"), multiprocessing.get_context("fork")
 
@@ -153,7 +153,8 @@ def test_a_file_system_without_locks_or_links_still_takes_a_file(code, tmp_path,
 def test_resuming_is_refused_after_a_bump_has_changed_anywhere(place, tmp_path):
     def run(height):
         V = lambda x: x**2 / 2 + height * np.maximum(1 - ((x - place) / 0.4) ** 2, 0) ** 4
-        return solve(drifting(st.norm(), V), Particles(4), [0.1], out=tmp_path / "a", resume=True)
+        options = {"out": tmp_path / "a", "resume": True, "accuracy": False}
+        return solve(drifting(st.norm(), V), Particles(4), [0.1], **options)
 
     assert run(1.0).risk == run(1.0).risk
     with pytest.raises(ValueError, match="different run"):
@@ -164,7 +165,8 @@ def test_resuming_is_refused_after_a_bump_has_changed_anywhere(place, tmp_path):
 def test_resuming_is_refused_after_an_observable_has_changed(saved, tmp_path):
     def run(level, **more):
         observables = {"beyond": lambda x: x > level}
-        return solve(drifting(st.norm()), Particles(4), [0.1], observables=observables, **more)
+        more |= {"observables": observables, "accuracy": False}
+        return solve(drifting(st.norm()), Particles(4), [0.1], **more)
 
     run(5, out=tmp_path / "a") if not saved else run(5).save(tmp_path / "a")
     with pytest.raises(ValueError, match="the observable 'beyond' is another function"):
@@ -272,7 +274,7 @@ PROBLEMS = {
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_a_problem_can_be_pickled_and_copied(name):
     problem = PROBLEMS[name]()
-    risk = lambda problem: solve(problem, Particles(30), [0.01]).risk
+    risk = lambda problem: solve(problem, Particles(30), [0.01], accuracy=False).risk
     expected = risk(problem)
     assert risk(pickle.loads(pickle.dumps(problem))) == risk(copy.copy(problem)) == expected
 

@@ -22,7 +22,7 @@ KILLS = int(os.environ.get("WGF_KILLS", 3))
 
 @pytest.mark.parametrize("name", resumable.RUNS)
 def test_a_run_interrupted_at_any_write_resumes_to_the_same_bits(name, tmp_path, monkeypatch):
-    whole, path, put = resumable.run(name), tmp_path / "run.h5", Writer._put
+    whole, path, put = resumable.run(name, accuracy=False), tmp_path / "run.h5", Writer._put
     rng, left, interruptions = np.random.default_rng(0), [5], 0
 
     def failing(*arguments):
@@ -35,7 +35,7 @@ def test_a_run_interrupted_at_any_write_resumes_to_the_same_bits(name, tmp_path,
     monkeypatch.setattr(Writer, "_put", failing)
     while True:
         try:
-            resumed = resumable.run(name, out=path, resume=True)
+            resumed = resumable.run(name, out=path, resume=True, accuracy=False)
             break
         except KeyboardInterrupt as interrupt:
             kept, interruptions = interrupt.trajectory, interruptions + 1
@@ -74,11 +74,11 @@ def test_resuming_does_not_redo_finished_frames(tmp_path, monkeypatch):
         return points[:, 0]
 
     with pytest.raises(KeyboardInterrupt) as caught:
-        resumable.run("sgd", out=path, observables={"x": stop_halfway})
+        resumable.run("sgd", out=path, observables={"x": stop_halfway}, accuracy=False)
     stepper, targets = Descent, []
     advance = stepper.advance
     monkeypatch.setattr(stepper, "advance", lambda s, t: (targets.append(t), advance(s, t)))
-    resumable.run("sgd", out=path, resume=True, observables={"x": stop_halfway})
+    resumable.run("sgd", out=path, resume=True, observables={"x": stop_halfway}, accuracy=False)
     assert min(targets) == resumable.TIMES[len(caught.value.trajectory.times)] > 1
 
 
@@ -126,7 +126,7 @@ def test_a_file_being_written_can_be_read_and_not_taken(tmp_path):
                 resumable.run("finite volume", out=path, resume=True)
         return points
 
-    resumable.run("finite volume", out=path, observables={"x": look})
+    resumable.run("finite volume", out=path, observables={"x": look}, accuracy=False)
     assert counts == list(range(31))
 
 
