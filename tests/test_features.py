@@ -103,12 +103,12 @@ def test_the_scan_measures_a_narrow_feature(feature, width, height):
 @pytest.mark.parametrize(
     "feature",
     [
-        lambda x: np.where((r(x) < 0.5) | (r(x, 1.31) < 0.5), np.inf, 0),
+        lambda x: np.where(r(x) < 0.5, np.inf, 0),
         lambda x: -5.0 * (np.abs(x).sum(1) < 1),
         lambda x: r(x) + np.abs(x[:, 0] - 1),
         lambda x: 3 * (np.floor(x).sum(1) % 2),
     ],
-    ids=["obstacles that touch", "pit with corners", "kinks", "image"],
+    ids=["obstacle", "pit with corners", "kinks", "image"],
 )
 def test_steps_and_kinks_are_no_narrow_features(feature):
     assert not len(spots(feature).heights)
@@ -144,7 +144,7 @@ def test_a_grid_that_misses_a_well_or_a_passing_wall_says_so():
 def test_a_feature_counts_only_where_it_matters_to_the_mass():
     def missed(V, shape=(64, 64)):
         edges = [np.linspace(-3, 3, n + 1) for n in shape]
-        masses = np.outer(*(np.diff(st.norm(0, 0.3).cdf(x)) for x in edges))
+        masses = np.outer(*(np.diff(st.truncnorm(-5, 5, 0, 0.3).cdf(x)) for x in edges))
         cells = wgf.Grid(edges, masses / masses.sum(), BOX)
         return missed_widths(as_flow(from_the_left(V)).energy, cells)
 
@@ -157,6 +157,12 @@ def test_a_feature_counts_only_where_it_matters_to_the_mass():
         + 50.0 * (abs(x[0] - 2.7) < 0.002)
     )
     assert missed(harmless) is None
+    # Where two obstacles touch, no mass gets through. Through a slit it does.
+    discs = lambda x: np.inf if (abs(x[0]) - 0.5) ** 2 + (x[1] - 2) ** 2 < 0.25 else 0.0
+    slit = lambda x: np.inf if abs(x[1] - 2) < 0.2 and abs(x[0] - 0.1) > 0.02 else 0.0
+    assert missed(discs) is None
+    assert missed(slit) is not None
+    assert missed(slit, (600, 64)) is None
 
 
 def test_a_grid_on_a_line_knows_a_driven_well():

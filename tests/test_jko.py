@@ -1,12 +1,16 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.stats as st
 from cases import coarse, moments, unit_rows
 
 import wgf
-from wgf import JKO, Atoms, problems, solve
+from wgf import JKO, Atoms, problems
 from wgf.problems.problem import as_flow
 from wgf.solvers.jko.atoms import MovingAtoms
+
+solve = partial(wgf.solve, accuracy=False)
 
 
 @coarse

@@ -152,7 +152,7 @@ class Timeline:
         reach = 8 * max(float(np.ptp(self.probes)), 1.0)
         ends = np.clip([self.probes.min() - reach, self.probes.max() + reach], *self.space.ends)
         with contextlib.suppress(ArithmeticError, ValueError):  # V may be undefined so far out.
-            x, weights = np.linspace(*ends, _ACROSS + 2)[1:-1], np.ones(_ACROSS)
+            x, weights = np.linspace(ends[0], ends[1], _ACROSS + 2)[1:-1], np.ones(_ACROSS)
             if np.isfinite(self._signal(self.terms, x, weights)(np.zeros(1))).all():
                 return ends[:, None]
         return None
@@ -188,7 +188,7 @@ class Timeline:
         V = lambda x: np.sum([term.V(x) for term in terms], axis=0)
         if (window := self._window) is not None:
             with contextlib.suppress(ArithmeticError, ValueError):
-                return relief_of(survey(V, *window[:, 0], "V"))
+                return relief_of(survey(V, window[0, 0], window[1, 0], "V"))
         return Relief()
 
     def covers(self, points: Array) -> bool:

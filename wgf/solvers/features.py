@@ -7,11 +7,13 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
+from wgf.geometry.grid import centres
 from wgf.geometry.measures import Density
 from wgf.geometry.space import Space
 from wgf.problems.energy import Energy
 from wgf.problems.flow import Flow
 from wgf.special.relief import Relief
+from wgf.terms.functional import Functional
 
 #: A feature that is so many cells wide is seen by coarser companions too, however deep it is.
 _IN_SIGHT = 4
@@ -61,6 +63,8 @@ def missed_widths(
     A feature matters if it lies in the range of the mass, now or `earlier`, or else `anywhere`;
     and if it holds a thousandth of the mass, or adds as much to the time that it takes to spread.
     """
+    from scipy.ndimage import maximum_filter
+
     assert (space := cells.space) is not None
     spots, widths = energy.mean_field.spots(space), np.array([a.width for a in cells.grid_axes])
     sizes = spots.widths.min(1, initial=np.inf)
@@ -68,28 +72,46 @@ def missed_widths(
     masses = sum((other.masses for other in earlier), cells.masses)
     for k, (axis, edges) in enumerate(zip(cells.grid_axes, cells.axis_edges)):
         if not (anywhere or axis.periodic):
-            low, high = edges[np.flatnonzero(masses.sum(1 - k) > 1e-7)[[0, -1]] + [0, 1]]
-            missed &= np.abs(spots.places[:, k] - (low + high) / 2) < (high - low) / 2 + axis.width
-    if not missed.any():
+            held = np.flatnonzero(masses.sum(1 - k) > 1e-7)
+            low, high, x = edges[held[0]], edges[held[-1] + 1], spots.places[:, k]
+            missed &= (low - axis.width < x) & (x < high + axis.width)
+    if not (missed.any() or energy.mean_field.obstacles):
         return None
     psi, internal = energy.cell_psi(cells), energy.internal
-    missed &= ~_closed_near(psi, cells, spots.places)
+    if _shuts_a_door(energy.mean_field, cells, psi == np.inf):
+        return widths / 3
     heat = np.sum(cells.masses * internal.local(cells.density).diffusivity)
     # Without heat, a feature matters if it undoes the fall of Psi over its own width.
-    held = psi[(masses > 1e-3 * masses.max()) & np.isfinite(psi)]
+    fall = np.ptp(psi[(masses > 1e-3 * masses.max()) & np.isfinite(psi)])
     spread = max(cells.spread(), widths.max())
-    depths = np.abs(spots.heights) / (heat + 0.1 * np.ptp(held) * sizes / spread + 1e-300)
-    shares = (sizes / spread) ** np.where(spots.long, 1, 2) * np.expm1(np.minimum(depths, 100))
-    missed &= shares > 1e-3
+    with np.errstate(divide="ignore", over="ignore"):
+        depths = np.abs(spots.heights) / (heat + 0.1 * fall * sizes / spread)
+        missed &= (sizes / spread) ** np.where(spots.long, 1, 2) * np.expm1(depths) > 1e-3
+    missed &= ~maximum_filter(psi == np.inf, 3)[_cells_at(cells, spots.places)]  # A closed wall.
     return np.minimum(spots.widths[missed].min(0) / (2 * _ACROSS), widths) if missed.any() else None
 
 
-def _closed_near(psi: Array, cells: Density, places: Array) -> Array:
-    """Whether an obstacle closes a cell at each place, or beside it."""
-    from scipy.ndimage import maximum_filter
-
-    index = (
+def _cells_at(cells: Density, places: Array) -> tuple[Array, ...]:
+    return tuple(
         np.clip(edges.searchsorted(x) - 1, 0, len(edges) - 2)
         for edges, x in zip(cells.axis_edges, places.T)
     )
-    return maximum_filter(psi == np.inf, 3)[tuple(index)]
+
+
+def _shuts_a_door(mean_field: Functional, cells: Density, closed: Array) -> bool:
+    """Whether closed cells cut in two a part of the plane that the obstacles leave whole."""
+    from scipy.ndimage import label
+
+    assert (space := cells.space) is not None
+    rooms, count = label(~closed)
+    if count < 2:
+        return False
+    true, spots = label(mean_field.open_ground(space))[0], mean_field.spots(space)
+    pixels = np.ptp(space.corners, axis=0) / true.shape
+    if (spots.widths[spots.heights == np.inf] < 2 * pixels).any():  # The image has holes there.
+        return False
+    places = (centres(cells.axis_edges) - space.corners[0]) / pixels
+    owners = true[tuple(places.astype(int).T)].reshape(rooms.shape)
+    large = (np.bincount(rooms.ravel())[rooms] > 0.01 * rooms.size) & (rooms > 0) & (owners > 0)
+    pairs = np.unique(owners[large] * (count + 1) + rooms[large])
+    return len(np.unique(pairs // (count + 1))) < len(pairs)

@@ -29,6 +29,8 @@ _SHORTEST, _LOWEST = 1e-5, 1e-6
 _FELT = 0.03
 #: So many traces are magnified, up to so many times, each time with so many readings.
 _TRACES, _ZOOMS, _CLOSE_UP = 4, 5, 128
+#: Differences of order 8 as a matrix, which is quicker on many short rows.
+_DIFFERENCES = np.diff(np.eye(_PLACES), 8)
 
 
 class Move(NamedTuple):
@@ -131,16 +133,15 @@ def _magnified(
         round_off = 1e-12 * (size := np.abs(values).max(1) + magnitude)
         slopes = np.diff(values) / np.diff(shares)
         force = np.maximum(np.minimum(*np.abs(slopes[:, [0, -1]]).T), chords.pace)
-        # A function in single precision has steps of its own, which are no features.
+        # Sums in single precision have steps of their own, which are no features.
         peaks, widths = _peaks(slopes, _FELT * force, count * (chords.least + 3e-7 * size))
         if (resolved := widths >= 4).any():
             spacings = chords.lengths / count
-            k = np.where(resolved, widths * spacings, np.inf).argmin(keepdims=True)
+            k = np.where(resolved, widths * spacings, np.inf).argmin(0, keepdims=True)
             low, high = (peaks[k] + np.outer([-2, 2], widths[k])) / count
             return float((widths * spacings)[k[0]]), chords.some(k).parts(space, low, high)
-        rough = np.abs(
-            values[:, 1:-1] @ _DIFFERENCES if count == _PLACES else np.diff(values[:, 1:-1], 8)
-        )
+        even = values[:, 1:-1]
+        rough = np.abs(even @ _DIFFERENCES if count == _PLACES else np.diff(even, 8))
         traces = rough.max(1) / (1e-6 * force / count + 256 * round_off + 1e-300)
         traces[widths > 0] = np.inf
         if not len(rows := np.flatnonzero(traces > 1)):
@@ -150,9 +151,6 @@ def _magnified(
         chords = chords.some(rows).parts(space, (middle - 5) / count, (middle + 5) / count)
         count = _CLOSE_UP
     return (0.0 if widths.any() else math.inf), chords
-
-
-_DIFFERENCES = np.diff(np.eye(_PLACES), 8)
 
 
 def _peaks(slopes: Array, felt: Array, lowest: Array) -> tuple[Array, Array]:

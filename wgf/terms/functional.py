@@ -24,6 +24,8 @@ from wgf.special.spots import Spots, spots_of, together
 
 #: From the masses of fixed cells and the time, the energy and the mean of Psi over each cell.
 CellForm = Callable[[Array, float], tuple[float, Array]]
+#: Along each side of the image of the obstacles.
+_PIXELS = 600
 _NOT_QUADRATIC = (
     "V and U exist only for a risk that is quadratic in the measure, and this one has a term that "
     "is not. problem.potential(points, measure) gives the first variation of any risk."
@@ -110,7 +112,7 @@ class Functional(ABC):
         """With a steep U rounded off within about this distance."""
         return self
 
-    def blurred(self, radius: float) -> "Functional":
+    def mollified(self, radius: float) -> "Functional":
         """With a singular repulsion smoothed over this distance, and still positive definite."""
         return self
 
@@ -137,6 +139,10 @@ class Functional(ABC):
     def spots(self, space: Space) -> Spots:
         """On a bounded plane, the narrow features of the potentials among its terms."""
         return Spots()
+
+    def open_ground(self, space: Space) -> Array:
+        """On a bounded plane, a fine image that is True outside the obstacles."""
+        return np.ones((_PIXELS, _PIXELS), bool)
 
     def truncation(self, sources: Array, weights: Array) -> float:
         """A bound on what cutting a series has done to the value."""
@@ -226,6 +232,14 @@ class OneBody(Functional):
             self._last_spots = last = self, spots_of(self.V, space.corners, periodic, lines)
         return last[1]
 
+    def open_ground(self, space: Space) -> Array:
+        if not self.obstacles:
+            return super().open_ground(space)
+        if "_open_ground" not in vars(self):
+            edges = tuple(np.linspace(low, high, _PIXELS + 1) for low, high in space.corners.T)
+            self._open_ground = self.V(centres(edges)).reshape(_PIXELS, -1) < np.inf
+        return self._open_ground
+
     def U(self, points: Array, others: Array) -> Array:
         return np.zeros((len(points), len(others)))
 
@@ -305,9 +319,11 @@ class Sum(Functional):
             Sum([term.softened(radius) for term in self.terms], self._added) if self.steep else self
         )
 
-    def blurred(self, radius: float) -> Functional:
+    def mollified(self, radius: float) -> Functional:
         return (
-            Sum([term.blurred(radius) for term in self.terms], self._added) if self.steep else self
+            Sum([term.mollified(radius) for term in self.terms], self._added)
+            if self.steep
+            else self
         )
 
     def at(self, time: float) -> Functional:
@@ -324,6 +340,9 @@ class Sum(Functional):
 
     def spots(self, space: Space) -> Spots:
         return together([term.spots(space) for term in self.terms])
+
+    def open_ground(self, space: Space) -> Array:
+        return np.logical_and.reduce([term.open_ground(space) for term in self.terms])
 
     def truncation(self, sources: Array, weights: Array) -> float:
         return sum(term.truncation(sources, weights) for term in self.terms)
