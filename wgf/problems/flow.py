@@ -94,8 +94,6 @@ class Flow:
     exact: Callable[[float], Line] | None = None
     #: Gives points where Psi is likely to be least.
     landmarks: Callable[[], Array] | None = None
-    #: Gives a warning about a measure that has this risk, if the model itself has one.
-    caveat: Callable[[Measure, float], str | None] | None = None
     #: Times on the user's clock at which the energy may jump, sorted. Steps land on them.
     breaks: tuple[float, ...] = ()
     #: The times of the run's frames, on the user's clock, at which the energy is read too.
