@@ -26,12 +26,8 @@ def foot(width, height=1.0):
     return 3 - width * brentq(lambda u: 2 * height * u / width * np.exp(-u * u) - 1, 0.8, 9)
 
 
-@pytest.fixture(scope="module")
-def ridge():
-    return lambda x: -x[0] + np.exp(-(((x[0] - 3) / 0.05) ** 2))
-
-
-def test_a_compact_cloud_stops_at_a_ridge(ridge):
+def test_a_compact_cloud_stops_at_a_ridge():
+    ridge = lambda x: -x[0] + np.exp(-(((x[0] - 3) / 0.05) ** 2))
     problem = Problem(ridge, space=Euclidean(2), initial=cloud(2, 0.01))
     for run in (solve(problem, Particles(), [10]), solve(problem, JKO(100), [10], accuracy=False)):
         assert first(run) == pytest.approx(foot(0.05), abs=1e-4)
@@ -62,10 +58,11 @@ def test_any_term_may_hold_the_ridge(term):
     assert first(run) == pytest.approx(2.99 + 1 / 30_000, abs=1e-5)
 
 
-def test_noisy_atoms_stop_at_a_ridge(ridge):
-    problem = Problem(ridge, space=Euclidean(2), initial=cloud(2, 0.01), temperature=1e-5)
-    run = solve(problem, Particles(40), [3.2], accuracy=False)
-    assert first(run) == pytest.approx(foot(0.05), abs=3e-3)
+def test_noisy_atoms_stop_at_a_ridge():
+    V = lambda x: -x[0] + 0.1 * np.exp(-(((x[0] - 3) / 0.005) ** 2))
+    problem = Problem(V, space=Euclidean(2), initial=cloud(2, 1e-3), temperature=1e-7)
+    run = solve(problem, Particles(20), [3.03], accuracy=False)
+    assert first(run) == pytest.approx(foot(0.005, 0.1), abs=3e-4)
 
 
 def test_a_jump_of_V_across_the_path_is_not_passed_in_silence():
