@@ -100,7 +100,8 @@ class Companions:
                     measures[k] = line
             if march.until is not None:  # It crosses later, perhaps even after the job's end.
                 reached, frame = march.reach(float(march.elapsed[-1]))
-                reached = reached if march.has_crossed(frame) else march.until.foreseen()
+                if not march.has_crossed(frame):
+                    reached = min(march.until.foreseen(), 2 * reached)
                 crossing = march.quantities(frame), start + reached
         values = np.array(rows)
         if not np.isfinite(values[:, 0]).all():

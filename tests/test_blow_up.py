@@ -1,0 +1,68 @@
+"""A blow-up comes with its time, and with a bar that covers the true one."""
+
+import numpy as np
+import pytest
+import scipy.stats as st
+
+import wgf
+from wgf import JKO, Atoms, Box, Euclidean, FiniteVolume, Interval, Particles, Problem, solve
+from wgf.terms import Power
+
+pytestmark = pytest.mark.filterwarnings("ignore::wgf.AccuracyWarning")
+
+
+def blow_up(problem, solver, times, **options):
+    with pytest.raises(wgf.BlowUp, match="blows up") as caught:
+        solve(problem, solver, times, **options)
+    return caught.value
+
+
+def keller_segel(chi, reach=3.5):
+    box = Box((-reach, reach), (-reach, reach))
+    return Problem(space=box, initial=st.norm(0, 0.5), temperature=1, terms=[Power(0, chi)])
+
+
+def test_the_time_of_a_slow_collapse_is_found_to_one_per_cent():
+    # The times of Keller and Segel come from the radial mass function on 3,000 graded nodes.
+    found = blow_up(keller_segel(4.5), FiniteVolume(), [0.5, 2])
+    assert abs(found.time - 0.751) < found.error < 0.00751
+    assert not isinstance(found, wgf.AccuracyError) and found.trajectory.times.tolist() == [0.5]
+
+
+@pytest.mark.parametrize("chi, time", [(8, 0.0810), (6, 0.1712), (5, 0.360)])
+def test_a_given_grid_has_an_honest_bar(chi, time):
+    found = blow_up(keller_segel(chi), FiniteVolume(200), [1])
+    assert abs(found.time - time) < found.error < 0.06 * time
+    assert found.trajectory.solver.cells == (200, 200)
+
+
+def test_a_cold_gaussian_collapses_at_its_centre():
+    # Along a path, the density obeys d(rho)/dt = 2 pi rho^2, and starts at 1 / (2 pi 0.25).
+    problem = Problem(space=Box((-3, 3), (-3, 3)), initial=st.norm(0, 0.5), terms=[Power(0, 1)])
+    found = blow_up(problem, FiniteVolume(200), [1])
+    assert abs(found.time - 0.25) < found.error < 0.05
+
+
+def test_two_atoms_collide_on_time():
+    # Their distance r obeys dr/dt = -1 / r.
+    found = blow_up(
+        Problem(space=Euclidean(1), initial=Atoms([0, 1.0]), terms=[Power(0)]), Particles(), 1
+    )
+    assert abs(found.time - 0.5) < found.error < 1e-4
+
+
+@pytest.mark.parametrize("solver", [Particles(), JKO(order=2)], ids=repr)
+def test_other_solvers_agree_with_the_grid_or_send_the_user_to_it(solver):
+    problem = Problem(
+        space=Interval(-4, 4), initial=st.norm(0, 0.5), temperature=1, terms=[Power(0, 4)]
+    )
+    grid, found = (blow_up(problem, s, [0.3]) for s in (FiniteVolume(), solver))
+    assert grid.error < 0.01 * grid.time < 0.00125  # The variance would be 0 at t = 0.125.
+    assert abs(found.time - grid.time) < found.error + grid.error
+    vague = isinstance(found, wgf.AccuracyError)
+    assert vague == (found.error > 0.01 * found.time) == ("use FiniteVolume" in str(found))
+
+
+def test_an_unchecked_run_claims_nothing():
+    found = blow_up(keller_segel(8), FiniteVolume(64), [1], accuracy=False)
+    assert 0.05 < found.time < 0.081 and found.error == np.inf
