@@ -7,7 +7,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.files.record import Record
 from wgf.geometry.grid import Grid
-from wgf.geometry.measures import Density, trusted_atoms
+from wgf.geometry.measures import Atoms, Density, trusted_atoms
 from wgf.geometry.transport import w2
 from wgf.runs.job import Job
 from wgf.runs.refinement import Parts
@@ -15,8 +15,13 @@ from wgf.solvers.jko.barriers import low_ground
 from wgf.solvers.protocol import Solver
 from wgf.solvers.resolution import TOO_ROUGH, roughness
 
-#: In the plane, no bar of an observable is below this share of rtol times the largest of them.
-_UNSOLVED = 0.01
+#: No bar of an adaptive run is below this share of rtol times its quantity's range. Within a step
+#: the error comes and goes, so a companion's may be small just where the run's is not.
+_WITHIN_STEPS = 0.05
+#: Nor is that of an observable below a share of rtol times the largest of them, if the steps solve
+#: equations. Iterations stop short, and so break a symmetry: on a grid in the plane, and for blobs,
+#: whose coarser companions are not stiff enough to take such steps.
+_ON_A_GRID, _FOR_BLOBS = 0.01, 10.0
 
 
 def with_shared_errors(
@@ -27,9 +32,13 @@ def with_shared_errors(
     at_frames = np.ix_(range(len(frames)), [*range(width := len(record.header.quantities)), -1])
     if isinstance(first, Density) and "masses" in record.header.shapes and record.constants:
         space[at_frames] = np.maximum(space[at_frames], _within_a_cell(job, record, frames))
-    if isinstance(first, Grid):  # Its iterations stop short, and so break a symmetry a little.
-        size = np.abs(record.values[:, 2:]).max(initial=0)
-        time[:, 2:width] += _UNSOLVED * (solver.settings().get("rtol") or 0) * size
+    settings, values = solver.settings(), np.nan_to_num(record.values, posinf=0)
+    rtol = 0.0 if settings.get("step") and not isinstance(first, Grid) else settings.get("rtol") or 0
+    first_values = values[0] if record.origin is None else np.nan_to_num(record.origin, posinf=0)
+    time[:, :width] += _WITHIN_STEPS * rtol * np.abs(values - first_values).max(0)
+    blobs = job.flow.diffusive and isinstance(first, Atoms)
+    unsolved = _ON_A_GRID if isinstance(first, Grid) else _FOR_BLOBS * blobs
+    time[:, 2:width] += unsolved * rtol * np.abs(values[:, 2:]).max(initial=0)
     if (misplaced := record.columns.misplaced[frames]).any():
         moved = misplaced[:, None] * (ranges := _ranges(job, record))
         moved[:, -1] = np.sqrt(misplaced) * ranges[-1]
