@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import IO, Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from wgf._base.checks import Array
@@ -16,6 +17,7 @@ from wgf.files import reading, storage, writing
 from wgf.geometry.measures import Atoms, Density, Measure
 from wgf.problems.continuation import continued
 from wgf.problems.devices import on_device
+from wgf.problems.divides import Divided
 from wgf.problems.flow import Flow
 from wgf.problems.networks import as_stored
 from wgf.problems.observables import as_observables
@@ -144,7 +146,12 @@ def _resumed(
         solver = with_stored_resolution(solver, header)
     run = Run(job := replace(job, flow=flow), solver)
     if (older := with_stored_settings(solver, run.header, header)) is not None:
-        run = Run(job, older)
+        run = Run(job, solver := older)
+    if isinstance(run.flow.start_density, Divided) and not all(
+        np.array_equal(array, stored.record.constants.get(name, ()))
+        for name, array in run.constants.items()
+    ):
+        run = Run(replace(job, flow=replace(flow, crowds_summits=False)), solver)
     require_same_run(stored.path, stored.record, run.record(), run.job)
     if not stored.record.complete:
         run.take_over(stored)

@@ -77,7 +77,7 @@ def _in_the_plane(attempts: Attempts, solver: Solver) -> Trajectory:
             and isinstance(measure, Grid)
             and roughness(measure.masses).sum() > limit
         ):
-            raise Unsuitable(caveat(measure))
+            raise Unsuitable(caveat(measure, flow))
 
     try:
         return attempts.run(
