@@ -143,6 +143,17 @@ class Profile:
 
         return OctaveTable(G)
 
+    def mollified(self, radius: float) -> "Profile":
+        """For a singular W on a line: finite, and still positive definite if it was.
+
+        W(sqrt(r^2 + radius^2)) is that, but lowers a density's energy by radius^(1 + power). The
+        same at twice the radius takes that out again, and leaves an error of radius^2.
+        """
+        at, share = lambda r, size: self.rise(np.hypot(r, size)), 2 ** (1 + self.power)
+        rise = lambda r: (share * at(r, radius) - at(r, 2 * radius)) / (share - 1)
+        level = float(rise(np.zeros(1))[0])
+        return Profile(lambda r: rise(r) - level, level, 2.0, self.attractive, self.reach)
+
     def softened(self, radius: float, dim: int) -> "Profile":
         """With a cubic in r^2 inside the radius, so that the force is finite.
 

@@ -1,12 +1,12 @@
 """Refining a run until its error bars meet a goal."""
 
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from wgf._base.errors import BlowUp, SolverError, TooLarge, Unsuitable
+from wgf.runs.clock import seconds_worked
 from wgf.runs.excess import Excess, excess_of, needs_a_check
 from wgf.runs.finer import finer_runs
 from wgf.runs.finish import Attempts
@@ -46,11 +46,9 @@ def refine(
     best, least, setbacks = run, Excess(np.inf), 0
     try:
         for _ in range(_MOST_ROUNDS):
-            started = time.process_time()
+            started = seconds_worked()
             excess = excess_of(run, goal, rough and goal.accuracy is None)
-            # The run may have spent its time compiling, which its companions did not.
-            checking = time.process_time() - started
-            seconds = checking + min(attempts.seconds(run), 20 * checking + 1)
+            seconds = attempts.seconds(run) + seconds_worked() - started
             patience = patience or max(PATIENCE, _FIRST_RUNS * seconds)
             helped = excess.total < 0.8 * least.total or np.isinf(least.total)
             if excess.total <= least.total:

@@ -5,7 +5,6 @@ runs give them by Richardson's extrapolation. A collapse is self-similar, or nea
 those times approach its end as a geometric series does, which Aitken's formula sums.
 """
 
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.errors import BlowUp, SolverError, TooLarge, VagueBlowUp, muted
 from wgf.runs.accuracy import PATIENCE
+from wgf.runs.clock import seconds_worked
 from wgf.runs.error_bars import has_own_atoms
 from wgf.runs.finish import Attempts
 from wgf.runs.goal import ACCURACY, Goal
@@ -33,9 +33,9 @@ def timed(stop: BlowUp, goal: Goal, attempts: Attempts) -> BlowUp | Trajectory:
     exact = has_own_atoms(stop.trajectory)
     if stop.peaks and len(stop.peaks) < stop.trajectory.steps:  # It was resumed.
         stop.peaks = _stopped(job, solver).peaks
-    began, ratio = time.process_time(), RATIO
+    began, ratio = seconds_worked(), RATIO
     coarse = _stopped(job, solver.in_time(1 / RATIO**2) if exact else solver.in_space(1 / RATIO))
-    seconds = (time.process_time() - began) * RATIO ** (power := solver.cost_in_space(job.flow))
+    seconds = (seconds_worked() - began) * RATIO ** (power := solver.cost_in_space(job.flow))
     while True:
         when, error = _estimate(coarse, stop, ratio, start, exact)
         excess = error / (ACCURACY * (when - start))
@@ -44,11 +44,11 @@ def timed(stop: BlowUp, goal: Goal, attempts: Attempts) -> BlowUp | Trajectory:
         ratio = float(np.clip(1.2 * excess**0.5, RATIO**0.7, RATIO))
         if excess <= 1 or not (goal.in_space and stop.peaks) or seconds * ratio**power > PATIENCE:
             break
-        began, solver = time.process_time(), solver.refined(ratio)
+        began, solver = seconds_worked(), solver.refined(ratio)
         try:
             return attempts.run(solver, job)
         except BlowUp as later:
-            coarse, stop, seconds = stop, later, time.process_time() - began
+            coarse, stop, seconds = stop, later, seconds_worked() - began
         except (SolverError, TooLarge):
             break
     if excess <= 1 or exact or not goal.in_space:

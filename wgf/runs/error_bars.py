@@ -131,7 +131,10 @@ def estimate(run: Trajectory, rough: bool = False, in_w2: bool = True) -> Estima
 
 def _as_judged(bars: Array, flow: Flow, record: Record) -> Array:
     """Without W2, and without the bars that no resolution would make small."""
-    bars, (count, width) = np.nan_to_num(bars[:, :-1], nan=np.inf, posinf=np.inf), record.values.shape
+    bars, (count, width) = (
+        np.nan_to_num(bars[:, :-1], nan=np.inf, posinf=np.inf),
+        record.values.shape,
+    )
     bars[:count, :width][~np.isfinite(record.values)] = 0
     if len(bars) > count:  # However good the time of a sudden crossing is, a frame there is not.
         bars[count - 1] = bars[:count, width] = 0

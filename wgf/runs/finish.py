@@ -1,7 +1,6 @@
 """Taking a run to its end, and what the user hears of it there."""
 
 import math
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -11,6 +10,7 @@ from weakref import WeakKeyDictionary
 from wgf._base.errors import Unsuitable, warn
 from wgf._base.threads import serial_blas
 from wgf.geometry.measures import Measure
+from wgf.runs.clock import seconds_worked
 from wgf.runs.job import Job
 from wgf.runs.run import Run
 from wgf.runs.terminal import interrupts, progress_bar
@@ -22,12 +22,12 @@ def finished(
     run: Run, progress: bool | None, most_steps: float = math.inf, most_seconds: float = math.inf
 ) -> Trajectory:
     """Compute the frames that are missing. An exception carries those so far."""
-    stepper, start, began = run.stepper, run.flow.start_time, time.process_time()
+    stepper, start, began = run.stepper, run.flow.start_time, seconds_worked()
 
     def report(elapsed: float) -> None:
         heed()
         show(start + elapsed)
-        if stepper.steps > most_steps or time.process_time() - began > most_seconds:
+        if stepper.steps > most_steps or seconds_worked() - began > most_seconds:
             raise Unsuitable(
                 f"it had only reached t = {start + elapsed:.3g} after {stepper.steps:,} steps. "
                 f"Pass {written(stepper.solver)} yourself to run it to the end."
@@ -99,13 +99,13 @@ class Attempts:
 
     def finish(self, run: Run, *limits: float) -> Trajectory:
         """Take a run to its end as an attempt, within the limits that `finished` takes."""
-        began = time.process_time()
+        began = seconds_worked()
         result = finished(run, self.progress, *limits)
-        self._messages[result], self._seconds[result] = run.warnings, time.process_time() - began
+        self._messages[result], self._seconds[result] = run.warnings, seconds_worked() - began
         return result
 
     def seconds(self, run: Trajectory) -> float:
-        """The processor's time for an attempt, which does not grow on a busy machine."""
+        """What an attempt cost. With many threads, the time on the wall is less."""
         return min(self._seconds.get(run, math.inf), run.seconds)
 
     def note(self, run: Trajectory, message: str) -> None:

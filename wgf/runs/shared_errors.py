@@ -33,7 +33,9 @@ def with_shared_errors(
     if isinstance(first, Density) and "masses" in record.header.shapes and record.constants:
         space[at_frames] = np.maximum(space[at_frames], _within_a_cell(job, record, frames))
     settings, values = solver.settings(), np.nan_to_num(record.values, posinf=0)
-    rtol = 0.0 if settings.get("step") and not isinstance(first, Grid) else settings.get("rtol") or 0
+    rtol = (
+        0.0 if settings.get("step") and not isinstance(first, Grid) else settings.get("rtol") or 0
+    )
     first_values = values[0] if record.origin is None else np.nan_to_num(record.origin, posinf=0)
     time[:, :width] += _WITHIN_STEPS * rtol * np.abs(values - first_values).max(0)
     blobs = job.flow.diffusive and isinstance(first, Atoms)

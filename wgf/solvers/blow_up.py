@@ -28,6 +28,8 @@ def for_cold_atoms(flow: Flow, points: Array, weights: Array) -> tuple[Flow, flo
 
     Under a singular attraction, neighbours would collide long before the density blows up. So for
     atoms that stand for a density, it is rounded off within a few times their spacing.
+    Under a singular repulsion they would miss the energy between neighbours, about (log n) / n.
+    Nodes on a line are close enough for a mollified W to give that back.
     """
     energy = flow.energy
     if not energy.mean_field.steep:
@@ -38,10 +40,15 @@ def for_cold_atoms(flow: Flow, points: Array, weights: Array) -> tuple[Flow, flo
     radius = spread * min(
         0.5, (8, 4)[flow.space.size > 1] * len(points) ** (-1 / flow.space.dimension)
     )
-    if energy.mean_field.virial(1e-6 * spread) <= 0:
-        return flow, radius
-    soft = Energy(energy.risk_terms.softened(radius), energy.internal, energy.decay, energy.time)
-    return replace(flow, energy=soft), radius / 2
+    felt = lambda terms: replace(
+        flow, energy=Energy(terms, energy.internal, energy.decay, energy.time)
+    )
+    if energy.mean_field.virial(1e-6 * spread) > 0:
+        return felt(energy.risk_terms.softened(radius)), radius / 2
+    if flow.space.size == 1 and energy.mean_field.singular:
+        # It falls more slowly than the spacing, so that the sum over the nodes converges too.
+        return felt(energy.risk_terms.mollified(3 * spread * len(points) ** -0.8)), radius
+    return flow, radius
 
 
 class Collapse:

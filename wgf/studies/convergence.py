@@ -10,7 +10,7 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import warn
 from wgf.geometry.measures import Cells, Measure
-from wgf.geometry.transport import w2
+from wgf.geometry.transport import distance
 from wgf.plots.canvas import text
 from wgf.plots.rates import rate
 from wgf.problems.problem import Problem, as_flow
@@ -199,7 +199,7 @@ def _error(problem: Problem, run: Trajectory, other: Trajectory | None, metric: 
         if metric == "w2":
             if flow.line is not None and mine.coordinates > 1:
                 mine, truth = problem.project(mine), problem.project(truth)
-            return w2(mine, truth)
+            return distance(mine, truth)
         if metric == "risk":
             return abs(run.risk[k] - (problem.risk(truth) if other is None else other.risk[k]))
         value = flow.observables[metric](truth) if other is None else other.observables[metric][k]

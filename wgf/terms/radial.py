@@ -198,6 +198,13 @@ class _Radial(TwoBody):
     def virial(self, distance: float) -> float:
         return distance * float(self.original.table(np.array([distance]))[1][0]) * self.steep
 
+    def mollified(self, radius: float) -> Functional:
+        if not self.singular:
+            return self
+        return _Radial(
+            RadialKernel(self.original.mollified(radius), self.kernel.space), self.original
+        )
+
     def softened(self, radius: float) -> Functional:
         if not self.steep:
             return self
