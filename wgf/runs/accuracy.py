@@ -67,10 +67,11 @@ def refine(
                 break
             first, needed = options[0], options[-1]
             if seconds * min(needed.cost, 4 * first.cost) > patience:
-                cost = f"that would take {needed.needs}, and about {seconds * needed.cost:.0g} s."
-                reason = " ".join(record_of(run).causes) or cost
+                cost = f", and about {seconds * needed.cost:.0g} s" * (needed.cost < np.inf)
+                reason = " ".join(record_of(run).causes) or f"that would take {needed.needs}{cost}."
                 break
-            run = attempts.run(first.solver, first.job, most_seconds=2 * patience)
+            limit = min(2 * patience, patience / 8 + 5 * seconds * first.cost)
+            run = attempts.run(first.solver, first.job, most_seconds=limit)
         else:
             reason = " ".join(record_of(best).causes) or f"{_MOST_ROUNDS} rounds were not enough."
     except BlowUp:

@@ -89,10 +89,15 @@ def _lacks(solver: Solver, record: Record) -> str | None:
     return None
 
 
-def has_own_atoms(run: Trajectory) -> bool:
-    """Whether a run moves the very atoms of its start without noise, and so is exact in space."""
+def keeps_its_atoms(run: Trajectory) -> bool:
+    """Whether a run moves the very atoms of its start, so that their number is the user's."""
     header, start = record_of(run).header, job_for(run).flow.start
-    return isinstance(start, Atoms) and header.measure == Atoms.__name__ and not header.sampled
+    return isinstance(start, Atoms) and header.shapes.get("points") == list(start.points.shape)
+
+
+def has_own_atoms(run: Trajectory) -> bool:
+    """Whether it does so without noise, and so is exact in space."""
+    return keeps_its_atoms(run) and not record_of(run).header.sampled
 
 
 def estimate(run: Trajectory, rough: bool = False, in_w2: bool = True) -> Estimate:

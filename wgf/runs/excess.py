@@ -6,13 +6,18 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
-from wgf.runs.error_bars import Estimate, can_estimate, estimate, has_own_atoms
-from wgf.runs.goal import Goal
+from wgf._base.errors import SolverError
+from wgf.runs.companions import Companions
+from wgf.runs.error_bars import Estimate, can_estimate, estimate, has_own_atoms, keeps_its_atoms
+from wgf.runs.goal import Goal, sizes
+from wgf.runs.refinement import RATIO
+from wgf.runs.thinning import telling_frames
 from wgf.runs.trajectory import Trajectory, job_for, record_of
 from wgf.solvers.protocol import written
 
-#: A user's own setting is too coarse if its part of a bar is this many times the default accuracy.
-_TOO_COARSE = 10
+#: A user's own setting is too coarse if it errs by this many times the default accuracy, and by
+#: this share of a quantity's size.
+_TOO_COARSE, _NOTICEABLE = 10, 0.03
 
 
 class Excess(NamedTuple):
@@ -43,7 +48,7 @@ def needs_a_check(run: Trajectory, goal: Goal) -> bool:
 
 def refines_in_space(run: Trajectory, goal: Goal) -> bool:
     """Whether the run may get more cells or atoms, and would gain by them."""
-    return goal.in_space and not has_own_atoms(run)
+    return goal.in_space and not keeps_its_atoms(run)
 
 
 def excess_of(run: Trajectory, goal: Goal, rough: bool) -> Excess:
@@ -66,7 +71,10 @@ def excess_of(run: Trajectory, goal: Goal, rough: bool) -> Excess:
 
 def _faults(run: Trajectory, goal: Goal) -> Doubt:
     """The blind spots that are the library's fault. The others come of the user's own settings."""
-    rule, chosen = job_for(run).flow.rule, goal.in_time if has_own_atoms(run) else goal.in_space
+    rule, chosen = (
+        job_for(run).flow.rule,
+        goal.in_time if has_own_atoms(run) else refines_in_space(run, goal),
+    )
     faults = Doubt.WINDOW | (~Doubt.SERIES if chosen else Doubt.NONE)
     return faults | Doubt.SERIES if rule is not None and not rule.given else faults
 
@@ -100,13 +108,33 @@ def _weighed(run: Trajectory, goal: Goal, found: Estimate) -> Excess:
 
 
 def _too_coarse(run: Trajectory, goal: Goal, found: Estimate) -> str | None:
-    if goal.in_space and goal.in_time:
+    """A warning about the settings that the user gave. SGD is studied for its long steps.
+
+    Companions of a coarse run may be so poor that its bars are far too wide. So the evidence is
+    what a finer run changes.
+    """
+    solver, record = run.solver, record_of(run)
+    if (goal.in_space and goal.in_time) or solver.shares_noise:
         return None
     given = _weighed(run, Goal(None, not goal.in_space, not goal.in_time), found)
     if max(given.space, given.time) <= _TOO_COARSE:
         return None
-    what = "number of cells or atoms" if given.space > given.time else "step and rtol"
+    in_space = given.space > given.time
+    finer = solver.in_space(RATIO) if in_space else solver.in_time(RATIO**2)
+    companions = Companions.of(job_for(run), record, frames := telling_frames(record), False)
+    try:
+        with np.errstate(invalid="ignore"):
+            gaps = companions.own.gaps(companions.run(finer))[: len(frames)]
+    except (SolverError, ValueError):
+        return None
+    names = record.header.quantities
+    gaps = np.nan_to_num(_widest(gaps)[: len(names)], posinf=0)
+    noise = _widest(found.parts.sampling)[: len(names)]
+    least = np.fmax(Goal(None).allowed(job_for(run), record, gaps), noise) * _TOO_COARSE
+    shares = gaps / np.fmax(least, _NOTICEABLE * sizes(job_for(run), record))
+    if shares.max() <= 1:
+        return None
     return (
-        f"{written(run.solver)} is too coarse, with the error bars {given.bars}. Leave the {what} "
-        "to the library."
+        f"{written(solver)} is too coarse: {written(finer)} changes the {names[shares.argmax()]} by "
+        f"{gaps[shares.argmax()]:.2g}. Leave the {'count' if in_space else 'steps'} to the library."
     )

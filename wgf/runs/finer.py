@@ -16,6 +16,7 @@ from wgf.solvers.protocol import Solver
 
 #: The most that one round refines along an axis and in time, since orders are only estimates.
 _MOST_IN_SPACE, _MOST_IN_TIME = 10.0, 30.0
+_AT_A_BARRIER = 1e-5
 #: The blind spots that more cells may cure.
 _CURABLE = Doubt.FEATURE | Doubt.BARRIER | Doubt.PINNED
 
@@ -33,6 +34,7 @@ def finer_runs(run: Trajectory, goal: Goal, excess: Excess) -> list[Finer] | str
     """The run that should meet the goal, and perhaps a cheaper try; or why none would help."""
     solver, job, record = run.solver, job_for(run), record_of(run)
     flow, doubts, causes = job.flow, record.doubts, " ".join(record.causes)
+    unknown = Finer(solver, job, np.inf, "many more cells")
     if flow.rule is not None and (Doubt.SERIES in doubts or excess.rule > 0.5):
         if (rule := flow.rule.finer()) is None:
             return flow.rule.advice
@@ -44,8 +46,13 @@ def finer_runs(run: Trajectory, goal: Goal, excess: Excess) -> list[Finer] | str
         if (cells := resolving_cells(flow, record)) is not None:
             cost = (np.prod(cells) / np.prod(solver.settings()["cells"])) ** 1.25
             return [Finer(replace(solver, cells=cells), job, cost, f"cells={cells}")]  # type: ignore[call-arg]
+    if record.columns.misplaced.any() and excess.total > 1 and refines_in_space(run, goal):
+        # Each cell that crosses a barrier takes many steps, and the cells limit the error anyway.
+        coarse_steps = replace(solver, rtol=_AT_A_BARRIER) if goal.in_time else solver  # type: ignore[call-arg]
+        return [Finer(coarse_steps.in_space(RATIO**2.4), job, RATIO**6, "more cells"), unknown]
     if np.isinf(excess.total):
-        return [_scaled(run, RATIO**2 if refines_in_space(run, goal) else 1.0, RATIO**2)]
+        in_space = RATIO**2 if refines_in_space(run, goal) else 1.0
+        return [_scaled(run, in_space, RATIO**2), unknown]
     sources = excess.space + excess.sampling, excess.time
     if excess.total - sum(sources) > 1 or (goal.accuracy or 1) < 1e-13:
         single = ' Use precision="double".' if flow.round_off else ""

@@ -48,16 +48,12 @@ class Goal:
         crossing = [ACCURACY * (record.columns.time[-1] - job.flow.start_time)][: len(bars) - count]
         if self.accuracy is not None:
             return np.append(np.full(count, self.accuracy), crossing)
-        values = np.vstack([record.values, *([] if record.origin is None else [record.origin])])
-        values[~np.isfinite(values)] = np.nan
-        if starts_infinite(job.flow):
-            times = np.append(record.columns.time, job.flow.start_time)[: len(values)]
-            values[times == job.flow.start_time, 1] = np.nan
+        values = _known_values(job.flow, record)
         ranges = np.nan_to_num(np.fmax.reduce(values) - np.fmin.reduce(values))
         allowed = ACCURACY * ranges
         if np.any(bars[:count] > allowed):
-            sizes = _sizes(job, record, np.nan_to_num(np.fmax.reduce(np.abs(values))))
-            floors = sizes * np.where(ranges < _STILL * sizes, _STILL, _FLOOR)
+            size = sizes(job, record)
+            floors = size * np.where(ranges < _STILL * size, _STILL, _FLOOR)
             lost = max(1e-11, 10 * job.flow.round_off) * job.flow.energy.mean_field.magnitude
             allowed = np.maximum(allowed, floors + lost)
         return np.append(allowed, crossing) + 1e-13
@@ -68,7 +64,17 @@ def starts_infinite(flow: Flow) -> bool:
     return flow.diffusive and isinstance(flow.start, Atoms) and flow.continued_from is None
 
 
-def _sizes(job: Job, record: Record, largest: Array) -> Array:
+def _known_values(flow: Flow, record: Record) -> Array:
+    """The quantities at each frame and at the start, or NaN where they are not finite."""
+    values = np.vstack([record.values, *([] if record.origin is None else [record.origin])])
+    values[~np.isfinite(values)] = np.nan
+    if starts_infinite(flow):
+        times = np.append(record.columns.time, flow.start_time)[: len(values)]
+        values[times == flow.start_time, 1] = np.nan
+    return values
+
+
+def sizes(job: Job, record: Record) -> Array:
     """Of each quantity. That of an observable is its deviation over the mass, if it has one.
 
     So a mean that is 0 by symmetry has a size, and a mean far from the origin has the same.
@@ -77,6 +83,7 @@ def _sizes(job: Job, record: Record, largest: Array) -> Array:
     readers = [observables[name] for name in record.header.quantities[2:]]
     ends = [record.measure(k) for k in {0, len(record.table) - 1}]
     deviations = np.max([_deviations(readers, measure) for measure in ends], axis=0)
+    largest = np.fmax.reduce(np.abs(_known_values(job.flow, record)), initial=0.0)
     energies = max(*largest[:2], job.flow.energy.internal.temperature)
     return np.append([energies, energies], np.maximum(deviations, 1e-2 * largest[2:]))
 

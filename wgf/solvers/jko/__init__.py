@@ -91,6 +91,10 @@ class JKO(Solver):
         if self.n is not None and self.cells is not None:
             raise ValueError("Give n for cells or atoms that move, or cells for a grid; not both.")
 
+    def cost_in_space(self, flow: Flow) -> float:
+        # On a grid, the steps shrink as the square of the cells' width.
+        return super().cost_in_space(flow) + (1 if self.cells else 0)
+
     def _on_a_grid(self, flow: Flow) -> bool:
         if self.cells is not None or self.n is not None:
             return self.cells is not None

@@ -24,7 +24,9 @@ def needs_markers(flow: Flow, edges: Array, masses: Array, adaptive: bool) -> bo
         return False
     if Traps.of(flow.space, mean_field) is not None:
         return True
-    if not (adaptive and mean_field.smooth) or mean_field.steep or flow.network:
+    if not (adaptive and mean_field.smooth) or mean_field.steep:
+        return False
+    if flow.network or flow.reduction.coordinate:  # Its Psi is concave toward a pole in any case.
         return False
     slopes = mean_field.gradient(edges, np.convolve(masses, [0.5, 0.5]))
     return bool((np.maximum.accumulate(slopes) - slopes).max() > 1e-6 * np.abs(slopes).max())
