@@ -83,7 +83,9 @@ def _has_good_bars(run: Trajectory, goal: Goal) -> bool:
     """Whether a run from a file needs no second look."""
     if (errors := record_of(run).errors) is None or errors.causes:
         return False
-    bars = _widest(errors.total - 2 * errors.sampling * (goal.accuracy is None))[:-1]
+    if goal.accuracy is None and np.any(errors.sampling > 0):
+        return True
+    bars = _widest(errors.total)[:-1]
     bars = bars if errors.crossing is None else np.append(bars, errors.crossing)
     return bool(np.all(bars <= goal.allowed(job_for(run), record_of(run), bars)))
 
@@ -96,11 +98,14 @@ def _weighed(run: Trajectory, goal: Goal, found: Estimate) -> Excess:
     job, record, parts = job_for(run), record_of(run), found.parts
     absolute, rule = goal.accuracy is not None, job.flow.rule
     counted = goal.in_space, goal.in_time, absolute, rule is not None and not rule.given
-    each = [np.where(counts, part, 0.0) for counts, part in zip(counted, parts)]
+    sources = parts.space, parts.time + parts.noise * absolute, parts.sampling, parts.rule
+    each = [np.where(counts, part, 0.0) for counts, part in zip(counted, sources)]
     total = sum(each, found.round_off * absolute)
     # By default a random run need not be better than its sampling error.
     room = goal.allowed(job, record, _widest(total))
-    room = room if absolute else np.fmax(room, np.nan_to_num(parts.sampling, posinf=0))
+    room = (
+        room if absolute else np.fmax(room, np.nan_to_num(parts.sampling + parts.noise, posinf=0))
+    )
     ratios = [float(_widest(part / room).max()) for part in (total, *each)]
     named = zip([*record.header.quantities, "crossing"], _widest(total), _widest(total / room))
     listed = ", ".join(f"{name} {bar:.1e}" for name, bar, ratio in named if ratio > 1)
@@ -115,6 +120,8 @@ def _too_coarse(run: Trajectory, goal: Goal, found: Estimate) -> str | None:
     """
     solver, record = run.solver, record_of(run)
     if (goal.in_space and goal.in_time) or solver.shares_noise:
+        return None
+    if run.balance.status == "failed":  # That has its own warning.
         return None
     given = _weighed(run, Goal(None, not goal.in_space, not goal.in_time), found)
     if max(given.space, given.time) <= _TOO_COARSE:
@@ -135,6 +142,7 @@ def _too_coarse(run: Trajectory, goal: Goal, found: Estimate) -> str | None:
     if shares.max() <= 1:
         return None
     return (
-        f"{written(solver)} is too coarse: {written(finer)} changes the {names[shares.argmax()]} by "
-        f"{gaps[shares.argmax()]:.2g}. Leave the {'count' if in_space else 'steps'} to the library."
+        f"{written(solver)} is too coarse: {written(finer)} changes the "
+        f"{names[shares.argmax()]} by {gaps[shares.argmax()]:.2g}. Leave the "
+        f"{'count' if in_space else 'steps'} to the library."
     )

@@ -28,13 +28,15 @@ SAFETY = 2.0
 class Parts(NamedTuple):
     """Error bars by their source, with the rows and columns of `Curves.gaps`.
 
-    `rule` is due to the nodes or the terms of the sum in a network's risk.
+    `rule` is due to the nodes or the terms of the sum in a network's risk. `noise` is SGD's, which
+    shorter steps reduce and more atoms do not.
     """
 
     space: Array
     time: Array
     sampling: Array
     rule: Array
+    noise: Array
 
     @classmethod
     def of(cls, **parts: Array) -> "Parts":

@@ -55,7 +55,7 @@ def by_replicas(companions: Companions, solver: Solver, count: int) -> tuple[Par
     noisy = plan.flow.brownian or solver.shares_noise
     first = [run(plan.solver, k) for k in range(half if noisy else _REPLICAS)]
     values = np.array([replica.values for replica in first])
-    variance, noise = values.var(0, ddof=1), np.zeros(1)
+    variance, noise = values.var(0, ddof=1), np.zeros(values[0].shape)
     if noisy:
         seeds = range(half) if solver.shares_noise else range(half, _REPLICAS)
         try:
@@ -72,12 +72,14 @@ def by_replicas(companions: Companions, solver: Solver, count: int) -> tuple[Par
         time = error_in_time(companions, solver, own)
     else:  # Other atoms have other errors, so this has a margin.
         time = 2 * error_in_time(replica(0), seeded(plan.solver, 0), first[0])
-    sampling = noise + STANDARD_ERRORS * np.sqrt(_smoothed(variance) * plan.share)
+    sampling = STANDARD_ERRORS * np.sqrt(_smoothed(variance) * plan.share)
     if plan.same_law:
         sampling += _bias(companions, values, variance, plan.share)
     distance, doubt = _scatter_in_w2(first[:half], plan.share)
     return Parts.of(
-        time=np.nan_to_num(time, posinf=np.inf), sampling=np.column_stack([sampling, distance])
+        noise=_without_w2(noise),
+        time=np.nan_to_num(time, posinf=np.inf),
+        sampling=np.column_stack([sampling, distance]),
     ), doubt
 
 
