@@ -11,6 +11,7 @@ from benchmarks.worker import ROOT
 
 _RULES = """\
 - Every figure is in float64, through the public interface, with the energy balance on.
+  `solve` has `accuracy=False`, since no peer estimates its error.
 - Where several peers were tried, the row has the fastest.
 - Times are warm unless a row says otherwise. Building a problem and compiling are not timed.
 - Each side runs in a process of its own. The sides take turns, and each keeps its best time.

@@ -35,9 +35,11 @@ def main() -> None:
         rows.append([name, f"{end:g}"])
         for solver in solvers:
             with warnings.catch_warnings(action="ignore"):
-                wgf.solve(problem, solver, [end / 100])  # So that compiling is not timed.
+                wgf.solve(
+                    problem, solver, [end / 100], accuracy=False
+                )  # So that compiling is not timed.
             started = time.perf_counter()
-            run = wgf.solve(problem, solver, np.linspace(0, end, 21))
+            run = wgf.solve(problem, solver, np.linspace(0, end, 21), accuracy=False)
             seconds = time.perf_counter() - started
             rows[-1].append(f"{error(run):.0e} in {seconds:.1f} s")
     print(markdown(Table(["flow", "end", "`FiniteVolume()`", "`JKO()`", "`Particles()`"], rows)))

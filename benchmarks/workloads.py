@@ -14,7 +14,7 @@ def _run(problem: wgf.Problem, solver: object, end: float) -> Job:
     """A job that returns every number in the last frame."""
 
     def job() -> Array:
-        run = wgf.solve(problem, solver, [end])
+        run = wgf.solve(problem, solver, [end], accuracy=False)
         last, balance = run.measures[-1], run.balance
         state = [last.points] if isinstance(last, wgf.Atoms) else [last.edges, last.masses]
         return np.concatenate([*map(np.ravel, state), run.risk, balance.speed, balance.slope])
@@ -59,6 +59,12 @@ def streamed(frames: int) -> Job:
 
     def job() -> None:
         with TemporaryDirectory() as folder:
-            wgf.solve(problem, solver, np.linspace(0, 1, frames), out=Path(folder, "run.h5"))
+            wgf.solve(
+                problem,
+                solver,
+                np.linspace(0, 1, frames),
+                out=Path(folder, "run.h5"),
+                accuracy=False,
+            )
 
     return job

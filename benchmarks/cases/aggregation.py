@@ -29,7 +29,7 @@ def ours(cells: int, rtol: float) -> Job:
         exponent=2,
     )
     solver = wgf.FiniteVolume(cells, rtol=rtol)
-    return lambda: wgf.solve(problem, solver, [END]).measures[-1].masses
+    return lambda: wgf.solve(problem, solver, [END], accuracy=False).measures[-1].masses
 
 
 def reference() -> Array:

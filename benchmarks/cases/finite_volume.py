@@ -20,7 +20,7 @@ def ours(cells: int, rtol: float) -> Job:
     import wgf
 
     problem, solver = quadratic.problem(), wgf.FiniteVolume(cells, rtol=rtol)
-    return lambda: wgf.solve(problem, solver, [quadratic.END]).measures[-1].masses
+    return lambda: wgf.solve(problem, solver, [quadratic.END], accuracy=False).measures[-1].masses
 
 
 @cache

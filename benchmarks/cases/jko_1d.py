@@ -22,7 +22,7 @@ def ours(**settings: float) -> Job:
     problem, solver = quadratic.problem(), wgf.JKO(NODES, **settings)
 
     def solve() -> tuple[Array, Array]:
-        last = wgf.solve(problem, solver, [quadratic.END]).measures[-1]
+        last = wgf.solve(problem, solver, [quadratic.END], accuracy=False).measures[-1]
         return last.edges, last.masses
 
     return solve

@@ -36,7 +36,9 @@ def ours(rtol: float) -> Job:
             wgf.Problem(V, U, space=space, initial=start, **gradients),
             wgf.JKO(step=STEP, rtol=rtol),
         )
-        return lambda: wgf.solve(problem, solver, [STEP * STEPS]).measures[-1].points
+        return lambda: (
+            wgf.solve(problem, solver, [STEP * STEPS], accuracy=False).measures[-1].points
+        )
 
     return fastest(job(), job(grad_U=grad_U))
 

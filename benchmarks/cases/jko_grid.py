@@ -22,7 +22,7 @@ def ours() -> Job:
     space = wgf.Box((-WALL, WALL), (-WALL, WALL))
     problem = wgf.Problem(lambda x: x @ x / 2, space=space, initial=start, temperature=T)
     solver = wgf.JKO(cells=CELLS, step=STEP)
-    return lambda: wgf.solve(problem, solver, [STEP * STEPS]).measures[-1].masses
+    return lambda: wgf.solve(problem, solver, [STEP * STEPS], accuracy=False).measures[-1].masses
 
 
 def l1_error(masses: Array) -> float:

@@ -15,7 +15,7 @@ COUNT, DIM, DELTA, STEP, STEPS = 800, 40, 0.8, 1e-5, 50_000
 
 def ours() -> Job:
     problem, solver = wgf.problems.isotropic_gaussians(DIM, DELTA), wgf.SGD(COUNT, step=STEP)
-    return lambda: wgf.solve(problem, solver, [STEP * STEPS]).measures[-1].points
+    return lambda: wgf.solve(problem, solver, [STEP * STEPS], accuracy=False).measures[-1].points
 
 
 def _on_one_example(w: Array, x: Array, steps: int) -> Array:
@@ -23,14 +23,16 @@ def _on_one_example(w: Array, x: Array, steps: int) -> Array:
     activation = lambda z: np.clip(10 * z - 7.5, -2.5, 7.5)
     data, start = wgf.data.Samples(x, [1.0]), wgf.Atoms(w)
     problem = wgf.problems.network(data, activation, outer="fixed", initial=start)
-    return wgf.solve(problem, wgf.SGD(step=STEP), [STEP * steps]).measures[-1].points
+    return (
+        wgf.solve(problem, wgf.SGD(step=STEP), [STEP * steps], accuracy=False).measures[-1].points
+    )
 
 
 def measure() -> Report:
     from benchmarks.peers import sgd
 
     problem = wgf.problems.isotropic_gaussians(DIM, DELTA)
-    w = wgf.solve(problem, wgf.SGD(COUNT, step=STEP), [0, STEP]).measures[0].points
+    w = wgf.solve(problem, wgf.SGD(COUNT, step=STEP), [0, STEP], accuracy=False).measures[0].points
     X = np.tile(np.random.default_rng(0).standard_normal(DIM), (200, 1))
     with workers("wgf", "jax") as pool:
         expected = _on_one_example(w, X[:1], len(X))

@@ -59,10 +59,12 @@ def _point(kind: type, settings: dict[str, float], temperature: float) -> Point:
     times, squares = [], []
     for solver in solvers:
         start = time.perf_counter()
-        squares.append(gap(wgf.solve(problem, solver, TIMES).risk, RISK[temperature]) ** 2)
+        squares.append(
+            gap(wgf.solve(problem, solver, TIMES, accuracy=False).risk, RISK[temperature]) ** 2
+        )
         times.append(time.perf_counter() - start)
     if min(times) < 0.1:
-        times.append(seconds(lambda: wgf.solve(problem, solvers[0], TIMES), 0.03))
+        times.append(seconds(lambda: wgf.solve(problem, solvers[0], TIMES, accuracy=False), 0.03))
     text = ", ".join(f"{key}={value:g}" for key, value in settings.items() if key != "order")
     return min(times), (sum(squares) / len(squares)) ** 0.5, text
 

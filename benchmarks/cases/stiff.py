@@ -22,7 +22,7 @@ def ours(tolerance: float) -> Job:
     problem = wgf.problems.symmetric_network(
         np.inf, link, activation, outer_rate=RATE, initial=start
     )
-    return lambda: wgf.solve(problem, wgf.Particles(rtol=tolerance), TIMES).risk
+    return lambda: wgf.solve(problem, wgf.Particles(rtol=tolerance), TIMES, accuracy=False).risk
 
 
 def theirs(tolerance: float) -> Job:

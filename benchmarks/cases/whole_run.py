@@ -18,7 +18,7 @@ def ours(count: int, rtol: float) -> Job:
 
     data, start = wgf.data.SingleIndex(DIM, "relu"), wgf.Atoms(neurons(count, DIM))
     problem = wgf.problems.network(data, "relu", outer="fixed", sphere=True, initial=start)
-    return lambda: wgf.solve(problem, wgf.Particles(rtol=rtol), TIMES).risk
+    return lambda: wgf.solve(problem, wgf.Particles(rtol=rtol), TIMES, accuracy=False).risk
 
 
 @cache

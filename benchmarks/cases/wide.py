@@ -11,7 +11,7 @@ def train(count: int) -> tuple[int, float]:
     import wgf
 
     problem = wgf.problems.network(wgf.data.SingleIndex(DIM, "relu"), "relu")
-    run = wgf.solve(problem, wgf.Particles(count, step=STEP), [0, STEP])
+    run = wgf.solve(problem, wgf.Particles(count, step=STEP), [0, STEP], accuracy=False)
     if not (run.balance.ok and run.risk[1] < run.risk[0]):
         raise RuntimeError(f"The wide network did not follow the flow:\n{run}")
     return peak_resident(), run.seconds
