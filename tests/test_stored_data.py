@@ -90,7 +90,7 @@ def test_a_claim_passes_to_the_file_that_replaces_its_own(tmp_path, monkeypatch)
         os, "replace", lambda *a: (require_claimed(), rename(*a), require_claimed())
     )
     with writer.file as held:
-        writer.read_back(path, keep_claim=True)
+        writer.read_back(path)
         for run in second, first, second:
             writing.save(path, record_of(run), True, held)
             require_claimed()

@@ -45,14 +45,12 @@ class Writer:
         for index, (row, frame) in enumerate(zip(record.table, record.frames)):
             self.write(index, row, frame, state if index == len(record.table) - 1 else None)
 
-    def read_back(self, path: Path, keep_claim: bool = False) -> Record:
+    def read_back(self, path: Path) -> Record:
         """The record of what has been written.
 
-        With `keep_claim`, the caller must end the claim by `storage.release`: the record may read
-        through a copy of the descriptor, so closing the file is not enough.
+        It may read through a copy of the descriptor, so closing the file does not end the claim on
+        it, and `storage.release` must.
         """
-        if not keep_claim:
-            storage.release(self.file)
         with reading.opened(self.file, path) as file:
             return reading.read_record(self.file, path, file)
 

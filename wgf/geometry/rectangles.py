@@ -44,6 +44,10 @@ class Box(Space):
         return tuple(Axis(*side) for side in self.sides)
 
     @property
+    def corners(self) -> Array:
+        return np.array(self.sides).T
+
+    @property
     def walls(self) -> tuple[float, float]:
         return self.sides[0] if self.size == 1 else super().walls
 

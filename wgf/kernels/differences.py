@@ -62,8 +62,9 @@ def derivatives(f: OnRows, x: Array, walls: Walls = _OPEN) -> Array:
         else:
             step = np.where(p + 2 * h > high, -h, h)
             central = (step > 0) & (p - 2 * h >= low)
-            offsets = 1, 2, np.where(central, -1, 0), np.where(central, -2, 4)
-            ahead, second, back, last = (f(p + k * step, rows) for k in offsets)
+            offsets = np.where(central, [[1], [2], [-1], [-2]], [[1], [2], [0], [4]])
+            values = f((p + offsets * step).ravel(), np.tile(rows, 4))
+            ahead, second, back, last = values.reshape(4, -1)
             near = np.where(central, ahead - back, 4 * ahead - 3 * back - second) / (2 * step)
             far = np.where(central, second - last, 4 * second - 3 * back - last) / (4 * step)
         slope[rows] = near + (near - far) / 3

@@ -11,8 +11,9 @@ from wgf.runs.excess import Excess, excess_of, needs_a_check
 from wgf.runs.finer import finer_runs
 from wgf.runs.finish import Attempts
 from wgf.runs.goal import Goal
+from wgf.runs.remedies import likelier_solver
 from wgf.runs.trajectory import Trajectory, job_for, record_of
-from wgf.solvers.protocol import alternatives, written
+from wgf.solvers.protocol import written
 
 #: Refinement stops short of a run that would take more of the processor's seconds than this, or
 #: than so many first runs if that is more.
@@ -66,9 +67,13 @@ def refine(
                 reason = options
                 break
             first, needed = options[0], options[-1]
-            if seconds * min(needed.cost, 4 * first.cost) > patience:
+            if seconds * min(needed.cost, 2 * first.cost) > patience:
                 cost = f", and about {seconds * needed.cost:.0g} s" * (needed.cost < np.inf)
-                reason = " ".join(record_of(run).causes) or f"that would take {needed.needs}{cost}."
+                wait = f"To wait for a finer run, give {written(first.solver)}."
+                reason = (
+                    f"that would take {needed.needs}{cost}. {wait * (first.job is job_for(run))}"
+                )
+                reason = " ".join(record_of(run).causes) or reason.strip()
                 break
             limit = min(2 * patience, patience / 8 + 5 * seconds * first.cost)
             run = attempts.run(first.solver, first.job, most_seconds=limit)
@@ -90,7 +95,7 @@ def _shortfall(best: Trajectory, goal: Goal, reason: str, bars: str) -> str:
     bars = bars and f" The best run, {written(solver)}, has the error bars {bars}."
     if goal.accuracy is not None:
         return f"{solver.name} cannot reach accuracy={goal.accuracy:g}: {reason}{bars}"
-    others = "" if record.doubts else f" {alternatives(job_for(best).flow, but=solver.name)}"
+    others = "" if record.doubts else likelier_solver(job_for(best).flow, solver)
     text = f"cannot reach the default accuracy: {reason}{bars}{others}"
     if record.errors is not None and not record.errors.causes:
         record.errors = record.errors._replace(causes=[f"the solver {text}"])

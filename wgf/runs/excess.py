@@ -53,7 +53,8 @@ def refines_in_space(run: Trajectory, goal: Goal) -> bool:
 
 def excess_of(run: Trajectory, goal: Goal, rough: bool) -> Excess:
     """Give a run its bars. With `rough`, one companion is enough if it shows the run to be good."""
-    found = estimate(run, rough=rough, in_w2=not rough)
+    # A fixed step may be too long for one companion to tell its error from that of the cells.
+    found = estimate(run, rough=rough and not run.solver.settings().get("step"), in_w2=not rough)
     if found.rough and not (found.known and _weighed(run, Goal(None), found).total <= 1):
         found = estimate(run, in_w2=False)
     if found.known:
@@ -127,6 +128,8 @@ def _too_coarse(run: Trajectory, goal: Goal, found: Estimate) -> str | None:
     if max(given.space, given.time) <= _TOO_COARSE:
         return None
     in_space = given.space > given.time
+    if in_space and job_for(run).flow.space.size > 1 and not solver.settings().get("cells"):
+        return None  # So many neurons are a network of that width.
     finer = solver.in_space(RATIO) if in_space else solver.in_time(RATIO**2)
     companions = Companions.of(job_for(run), record, frames := telling_frames(record), False)
     try:

@@ -46,7 +46,7 @@ def finer_runs(run: Trajectory, goal: Goal, excess: Excess) -> list[Finer] | str
         if (cells := resolving_cells(flow, record)) is not None:
             cost = (np.prod(cells) / np.prod(solver.settings()["cells"])) ** 1.25
             return [Finer(replace(solver, cells=cells), job, cost, f"cells={cells}")]  # type: ignore[call-arg]
-    if record.columns.misplaced.any() and excess.total > 1 and refines_in_space(run, goal):
+    if flow.brownian and record.columns.misplaced.any() and refines_in_space(run, goal):
         # Each cell that crosses a barrier takes many steps, and the cells limit the error anyway.
         coarse_steps = replace(solver, rtol=_AT_A_BARRIER) if goal.in_time else solver  # type: ignore[call-arg]
         return [Finer(coarse_steps.in_space(RATIO**2.4), job, RATIO**6, "more cells"), unknown]
@@ -68,7 +68,7 @@ def finer_runs(run: Trajectory, goal: Goal, excess: Excess) -> list[Finer] | str
     if goal.accuracy is not None or in_space <= RATIO**2:
         return [needed]
     # A run that is far from converged says little of what it would take.
-    return [_scaled(run, RATIO**2, min(max(1.0, excess.time / share), RATIO**4)), needed]
+    return [_scaled(run, RATIO**2, min(max(1.0, excess.time / share), RATIO**2)), needed]
 
 
 def _scaled(run: Trajectory, in_space: float, gain_in_time: float, hint: str = "") -> Finer:

@@ -29,6 +29,19 @@ def with_remedies(
     return texts
 
 
+def likelier_solver(flow: Flow, solver: Solver) -> str:
+    """A sentence, with a space before it, for a run that is too coarse with no known cause.
+
+    Finite volumes are the cheapest to refine. Where they fail without diffusion, the mass has
+    become narrower than the cells, and atoms follow it.
+    """
+    if solver.name != "finite_volume":
+        ways = able(flow, ["finite_volume"])
+    else:
+        ways = [] if flow.diffusive else able(flow, ["particles"])
+    return f" Or use {ways[0]}." if ways else ""
+
+
 def resolving_cells(flow: Flow, record: Record) -> tuple[int, ...] | None:
     """If a run's grid in the plane has missed a feature of V, the cells that would resolve it."""
     first, last = record.measure(0), record.measure(len(record.table) - 1)

@@ -77,7 +77,7 @@ class Run:
     def record(self) -> Record:
         """The frames so far."""
         if self.file is not None:
-            return replace(self.file[0].read_back(self.file[1], True), origin=self.origin)
+            return replace(self.file[0].read_back(self.file[1]), origin=self.origin)
         table, frames = self.table[: self.done], self.frames[: self.done]
         return Record(self.header, self.times, self.constants, table, frames, origin=self.origin)
 

@@ -108,7 +108,8 @@ class Solver(ABC):
         if cells is None:
             return 2 if mean_field.pairwise else 1
         # A finer grid takes more steps, too.
-        return np.size(cells) * (2 if mean_field.visits_cell_pairs() else 1) + np.size(cells) / 2
+        dense = mean_field.pairwise and mean_field.visits_cell_pairs()
+        return np.size(cells) * (2.5 if dense else 1.5)
 
     def settings(self) -> dict[str, Any]:
         """Each setting by name."""
