@@ -43,12 +43,21 @@ def test_a_cold_gaussian_collapses_at_its_centre():
     assert abs(found.time - 0.25) < found.error < 0.05
 
 
-def test_two_atoms_collide_on_time():
-    # Their distance r obeys dr/dt = -1 / r.
-    found = blow_up(
-        Problem(space=Euclidean(1), initial=Atoms([0, 1.0]), terms=[Power(0)]), Particles(), 1
-    )
-    assert abs(found.time - 0.5) < found.error < 1e-4
+def test_a_cold_disc_collapses_as_a_whole():
+    # The square of its radius is 1 - 2t.
+    disc = lambda x: 1.0 * (x[0] ** 2 + x[1] ** 2 < 1)
+    problem = Problem(space=Box((-1.5, 1.5), (-1.5, 1.5)), initial=disc, terms=[Power(0, 1)])
+    found = blow_up(problem, FiniteVolume(128), [1])
+    assert abs(found.time - 0.5) < found.error < 0.025
+
+
+@pytest.mark.parametrize("n", [2, 16])
+def test_a_ring_of_atoms_collapses_on_time(n):
+    # Its radius obeys dr/dt = -(n - 1) / (2 n r).
+    angles = 2 * np.pi * np.arange(n) / n
+    ring = Atoms(np.column_stack([np.cos(angles), np.sin(angles)]))
+    found = blow_up(Problem(space=Euclidean(2), initial=ring, terms=[Power(0)]), Particles(), [3])
+    assert abs(found.time - n / (n - 1)) < found.error < 1e-4
 
 
 @pytest.mark.parametrize("solver", [Particles(), JKO(order=2)], ids=repr)

@@ -40,7 +40,7 @@ def test_breaks_must_be_times(breaks):
 
 
 @dataclass(frozen=True)
-class Pipe(extend.Space):
+class Duct(extend.Space):
     size = 2
 
     def wrap(self, x):
@@ -82,7 +82,7 @@ EDGES = {
     wgf.Box((0, 1), (0, 2), (0, 1)): [[0, 0, 0], [1, 2, 0.5], [0.5, 2e-4, 1], [0.3, 1, 0.2]],
     wgf.Torus(2 * np.pi, 2 * np.pi, 2 * np.pi): [[0, 0, 1], [6.283, 3, 1e-6], [1, 2, 3]],
     wgf.Sphere(3): [[1, 0, 0], [0, 0.6, 0.8], [0, 0, -1]],
-    Pipe(): [[0, 5], [6.283, -1], [2, 0]],
+    Duct(): [[0, 5], [6.283, -1], [2, 0]],
 }
 
 

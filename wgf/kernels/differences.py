@@ -20,6 +20,8 @@ from wgf.kernels.noise import Noise
 OnRows = Callable[[Array, Array], Array]
 Walls = tuple[float, float]
 _OPEN = -np.inf, np.inf
+#: Where a function is read, in steps: away from the walls, and beside one.
+_CENTRAL, _ONE_SIDED = np.array([[1, 2, -1, -2], [1, 2, 0, 4]])[..., None]
 #: Row k gives the derivative at the k-th of seven even points.
 _STENCILS = np.array(
     [np.linalg.inv(np.vander(np.arange(7.0) - k, increasing=True))[1] for k in range(7)]
@@ -53,18 +55,17 @@ def derivatives(f: OnRows, x: Array, walls: Walls = _OPEN) -> Array:
     (low, high), slope, rows = walls, np.empty(len(x)), np.arange(len(x))
     longest = 2.0 ** np.floor(np.log2((high - low) / 8))
     h = first = min(first_step(np.abs(x).max(initial=0.0)), longest)
+    read = lambda places, rows: f(places.ravel(), np.tile(rows, 4)).reshape(4, -1)
     while len(rows):
         p = x[rows]
         if low <= p.min() - 2 * h and p.max() + 2 * h <= high:
-            ahead = f(p + h, rows)
-            near = (ahead - f(p - h, rows)) / (2 * h)
-            far = (f(p + 2 * h, rows) - f(p - 2 * h, rows)) / (4 * h)
+            ahead, second, back, last = read(p + h * _CENTRAL, rows)
+            near, far = (ahead - back) / (2 * h), (second - last) / (4 * h)
         else:
             step = np.where(p + 2 * h > high, -h, h)
             central = (step > 0) & (p - 2 * h >= low)
-            offsets = np.where(central, [[1], [2], [-1], [-2]], [[1], [2], [0], [4]])
-            values = f((p + offsets * step).ravel(), np.tile(rows, 4))
-            ahead, second, back, last = values.reshape(4, -1)
+            offsets = np.where(central, _CENTRAL, _ONE_SIDED)
+            ahead, second, back, last = read(p + step * offsets, rows)
             near = np.where(central, ahead - back, 4 * ahead - 3 * back - second) / (2 * step)
             far = np.where(central, second - last, 4 * second - 3 * back - last) / (4 * step)
         slope[rows] = near + (near - far) / 3

@@ -22,8 +22,10 @@ from wgf.runs.refinement import RATIO, SAFETY
 from wgf.runs.trajectory import Trajectory, job_for
 from wgf.solvers.protocol import Solver, able, written
 
-#: Without a peak to follow, atoms that stand for a density may stop this much too soon.
-_UNSEEN = 0.3
+#: Without a peak to follow, atoms that stand for a density may stop at half of the true time.
+_UNSEEN = 1.0
+#: No extrapolated time is trusted to less than this share.
+_LEAST = 4e-3
 
 
 def timed(stop: BlowUp, goal: Goal, attempts: Attempts) -> BlowUp | Trajectory:
@@ -88,18 +90,33 @@ def _estimate(
         with np.errstate(all="ignore"):
             when, error = _extrapolated(np.array(coarse.peaks), np.array(fine.peaks), ratio)
         if np.isfinite(when + error):
-            return start + when, error
-    # Two given atoms stop at a millionth of their distance, and their errors are those of steps.
+            return start + when, max(error, _LEAST * when)
+    # Given atoms stop at 1e-4 of their spread, and their errors are those of steps.
     unseen = (1e-6 if exact else _UNSEEN) * (fine.time - start)
     return fine.time, unseen + SAFETY * abs(fine.time - coarse.time) / (ratio - 1)
 
 
 def _extrapolated(coarse: Array, fine: Array, ratio: float) -> tuple[float, float]:
-    """From the rows (time, peak) of each run. It is NaN if they show no collapse yet."""
-    top = min(coarse[-1, 1], fine[-1, 1])
+    """From the rows (time, peak) of each run. It is NaN if they show no collapse yet.
+
+    The last doublings are the nearest to the end, but the worst resolved. While the grid's delay
+    shows in them, earlier ones are tried too.
+    """
+    found = []
+    for top in min(coarse[-1, 1], fine[-1, 1]) * 2 ** -np.arange(0, 3, 0.5):
+        when, error, delayed = _summed(coarse, fine, ratio, top)
+        found += [(error, when)] if np.isfinite(error) else []
+        if not delayed:
+            break
+    error, when = min(found, default=(np.nan, np.nan))
+    return when, error
+
+
+def _summed(coarse: Array, fine: Array, ratio: float, top: float) -> tuple[float, float, bool]:
+    """The time and its bar, from three doublings up to `top`; and whether the grid delays them."""
     bottom = max(top / 8, 1.1 * coarse[:, 1].min(), 1.1 * fine[:, 1].min())
     if not 2 * bottom < top:
-        return np.nan, np.nan
+        return np.nan, np.nan, True
     rough, good = (_times_at(run, np.geomspace(bottom, top, 4)) for run in (coarse, fine))
     better = lambda a, b: b + (b - a) / (ratio**2 - 1)
     # A grid's own diffusion takes something off the collapse's rate, so rates are linear in it.
@@ -107,11 +124,13 @@ def _extrapolated(coarse: Array, fine: Array, ratio: float) -> tuple[float, floa
     times = better(rough[0], good[0]) + np.cumsum(spans)
     shrinking = spans[1:] / spans[:-1]
     if not np.all((shrinking > 0) & (shrinking < 0.95)):
-        return np.nan, np.nan
+        return np.nan, np.nan, True
     earlier, later = times[1:] + spans[1:] * shrinking / (1 - shrinking)
-    # Logarithms make the sums drift, by less each time. The rest is for what Richardson leaves.
-    drift = later - earlier
-    return later + drift / 2, abs(drift) / 2 + abs(good[-1] - times[-1]) / 10 + 1e-3 * later
+    drift, left = later - earlier, abs(good[-1] - times[-1]) / 10
+    if drift > 0:
+        return later, 1.5 * drift + left, True
+    # Logarithms lower the sums, by less each time.
+    return later + drift / 2, left - drift / 2, False
 
 
 def _times_at(run: Array, heights: Array) -> Array:

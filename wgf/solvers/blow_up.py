@@ -36,7 +36,7 @@ def for_cold_atoms(flow: Flow, points: Array, weights: Array) -> tuple[Flow, flo
         return flow, 0.0
     spread = trusted_atoms(points, weights, flow.space).spread() or 1.0
     if isinstance(flow.start, Atoms) and flow.continued_from is None:
-        return flow, 1e-6 * spread
+        return flow, 1e-4 * spread
     radius = spread * min(
         0.5, (8, 4)[flow.space.size > 1] * len(points) ** (-1 / flow.space.dimension)
     )
@@ -72,7 +72,9 @@ class Collapse:
             return
         if isinstance(measure, Density) and energy.mean_field.virial(radius / _FAR_BELOW) > 0:
             self.peaks.append((time, _peak(measure)))
-        if has_blown_up(flow.energy_at(time), flow.space, measure, radius):
+        # A few atoms that happen to meet are no clump, unless they are the measure itself.
+        own = isinstance(flow.start, Atoms) and flow.continued_from is None and not flow.diffusive
+        if has_blown_up(flow.energy_at(time), flow.space, measure, radius, 2 if own else 12):
             stop = BlowUp.at(flow.start_time + time)
             stop.peaks = self.peaks
             raise stop
@@ -85,8 +87,10 @@ def _peak(cells: Density) -> float:
     return float(np.sum(weights * density) / np.sum(weights))
 
 
-def has_blown_up(energy: Energy, space: Space, measure: Measure, radius: float) -> bool:
-    """`radius` is that of the smallest clump that the solver resolves."""
+def has_blown_up(
+    energy: Energy, space: Space, measure: Measure, radius: float, fewest: int
+) -> bool:
+    """The smallest clump that the solver resolves has this `radius`, and the `fewest` atoms."""
     dim = space.dimension
 
     def excess(mass: float, r: float) -> float:
@@ -98,7 +102,7 @@ def has_blown_up(energy: Energy, space: Space, measure: Measure, radius: float) 
     if isinstance(measure, Density) and is_even(measure.axis_edges):
         core, halo = (_around_the_peak(measure, r) for r in (radius, 3 * radius))
     else:
-        core, halo = _around_a_clump(space, *measure.nodes(), radius)
+        core, halo = _around_a_clump(space, *measure.nodes(), radius, fewest)
     # A solver errs by about a tenth of the square of radius over size, which is core^(2 / d). That
     # would halt a collapse that is barely supercritical, so such a run stops sooner.
     if core ** (2 / dim) > 6 * surplus / energy.mean_field.virial(radius / _FAR_BELOW):
@@ -118,7 +122,9 @@ def _around_the_peak(cells: Density, radius: float) -> float:
     return float(masses[np.ix_(*near)].sum())
 
 
-def _around_a_clump(space: Space, x: Array, weights: Array, radius: float) -> tuple[float, float]:
+def _around_a_clump(
+    space: Space, x: Array, weights: Array, radius: float, fewest: int
+) -> tuple[float, float]:
     """The mass within one and three radii of the heaviest box of that size."""
     boxes = np.floor(space.wrap(x).reshape(len(x), -1) / radius)
     which = np.unique(boxes @ np.pi ** np.arange(boxes.shape[1]), return_inverse=True)[1]
@@ -128,5 +134,4 @@ def _around_a_clump(space: Space, x: Array, weights: Array, radius: float) -> tu
         r = np.sqrt(space.squared_norms(offsets))
         core = weights * (r < radius)
         centre = space.exp(centre, (core @ offsets / (core.sum() + 1e-300))[None])
-    # A few atoms that happen to meet are no clump.
-    return float(core.sum()) * (np.count_nonzero(core) >= 12), float(weights @ (r < 3 * radius))
+    return float(core.sum()) * (np.count_nonzero(core) >= fewest), float(weights @ (r < 3 * radius))
