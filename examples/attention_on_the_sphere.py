@@ -21,7 +21,7 @@ def main(small: bool = False) -> Figure:
     for beta in (1, 4, 8):
         attention = wgf.terms.DotProduct(lambda c, beta=beta: -np.exp(beta * (c - 1)) / beta)
         problem = wgf.Problem(space=wgf.Sphere(3), initial=st.norm(), terms=[attention])
-        run = wgf.solve(problem, wgf.Particles(40 if small else 300), times)
+        run = wgf.solve(problem, wgf.Particles(40 if small else 300), times, accuracy=False)
         clusters = -1 / (2 * beta * run.energy)  # For k equal clusters that are far apart, it is k.
         print(f"beta = {beta}: {clusters[-1]:.3g} clusters at the end; {run.balance}")
         assert run.balance.ok and (beta > 1 or abs(clusters[-1] - 1) < 1e-6)

@@ -22,8 +22,8 @@ def main(small: bool = False) -> Figure:
         wgf.data.Samples(X, y), "tanh", loss="softmax", bias=True, test=(held, answers)
     )
     times, width = np.geomspace(1, 200 if small else 1000, 25), 50 if small else 200
-    flow = wgf.solve(problem, wgf.Particles(width, rtol=1e-6), times)
-    sgd = wgf.solve(problem, wgf.SGD(width, step=0.05, batch=16), times)
+    flow = wgf.solve(problem, wgf.Particles(width, rtol=1e-6), times, accuracy=False)
+    sgd = wgf.solve(problem, wgf.SGD(width, step=0.05, batch=16), times, accuracy=False)
     right = lambda X, y: [
         np.mean(flow.classes[flow.predict(X, k).argmax(1)] == y) for k in range(25)
     ]

@@ -23,7 +23,9 @@ def lazy_error(data, X, y, width, seed):
 
 def mean_field_error(data, X, y, width, seed, time):
     problem = wgf.problems.network(wgf.data.Samples(X, y), "softplus", ridge=0.01)
-    neurons = wgf.solve(problem, wgf.Particles(width, seed=seed), [time]).measures[-1]
+    neurons = wgf.solve(problem, wgf.Particles(width, seed=seed), [time], accuracy=False).measures[
+        -1
+    ]
     return data.error(lambda new: problem.predict(new, neurons), 4000)
 
 

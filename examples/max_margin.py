@@ -19,7 +19,7 @@ def main(small: bool = False) -> Figure:
     X = np.random.default_rng(0).uniform(-1, 1, (20, 2))
     y, times = np.sign(X[:, 0] * X[:, 1]), np.geomspace(10, 1e6, 26)
     problem = wgf.problems.network(wgf.data.Samples(X, y), "relu", loss="exponential", bias=True)
-    run = wgf.solve(problem, wgf.Particles(100 if small else 400), times)
+    run = wgf.solve(problem, wgf.Particles(100 if small else 400), times, accuracy=False)
     size = lambda x: np.abs(x[:, 0]) * np.linalg.norm(x[:, 1:], axis=1)
     margins = [min(y * problem.predict(X, m)) / m.expect(size) for m in run.measures]
 

@@ -32,7 +32,9 @@ def main(small: bool = False) -> Figure:
         limit = wgf.problems.latent_network(data, activation, initial=law)
         real = wgf.problems.network(data, activation, initial={"a": law})
         limits.append(wgf.solve(limit, wgf.Particles(100), times))
-        networks.append(wgf.solve(real, wgf.SGD(width, step=0.05 / dim), times[:: 2 - small]))
+        networks.append(
+            wgf.solve(real, wgf.SGD(width, step=0.05 / dim), times[:: 2 - small], accuracy=False)
+        )
     print("final risks:", *(f"{run.risk[-1]:.2g}" for run in limits + networks))
     assert limits[0].risk[-1] < 1e-3 and abs(limits[1].risk[-1] - 0.5) < 1e-6
     assert networks[0].risk[-1] < 0.05

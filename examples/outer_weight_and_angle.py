@@ -24,7 +24,7 @@ def main(small: bool = False) -> Figure:
         wgf.data.SingleIndex(dim, "tanh"), "tanh", sphere=True, **settings
     )
     grid = wgf.solve(limit, wgf.FiniteVolume((150, 64) if small else None), times)
-    neurons = wgf.solve(network, wgf.Particles(300 if small else 2000), times)
+    neurons = wgf.solve(network, wgf.Particles(300 if small else 2000), times, accuracy=False)
     print(
         f"The risks differ by {np.abs(grid.risk - neurons.risk).max():.1g} at most; {grid.balance}"
     )

@@ -32,7 +32,7 @@ def main(small: bool = False) -> Figure:
     figure, axes = plt.subplots(1, 2, figsize=(10.4, 3.8), sharey=True, layout="constrained")
     for ax, ridge in zip(axes, [0.0, 0.02]):
         problem = wgf.problems.network(wgf.data.Samples(X, y), "tanh", ridge=ridge)
-        run = wgf.solve(problem, wgf.Particles(width, rtol=1e-6), times)
+        run = wgf.solve(problem, wgf.Particles(width, rtol=1e-6), times, accuracy=False)
         test = [risk(problem.predict(X_test, neurons)) for neurons in run.measures]
         print(
             f"weight decay {ridge:g}: train {run.risk[-1]:.3f}, test {test[-1]:.3f} "

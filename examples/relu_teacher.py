@@ -21,7 +21,10 @@ def main(small: bool = False) -> Figure:
     start = {"a": wgf.Atoms([-0.1, 0.1]), "w": st.norm(0, 0.07)}
     problem = wgf.problems.network(teacher, "relu", initial=start)
     run = wgf.solve(
-        problem, wgf.Particles(60 if small else 150, rtol=1e-6), np.geomspace(0.1, 1000, 200)
+        problem,
+        wgf.Particles(60 if small else 150, rtol=1e-6),
+        np.geomspace(0.1, 1000, 200),
+        accuracy=False,
     )
     place = lambda x: np.abs(x[:, :1]) * x[:, 1:]
     ends = place(run.measures[-1].points)

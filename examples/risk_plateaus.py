@@ -26,7 +26,7 @@ def main(small: bool = False) -> Figure:
         problem = wgf.problems.symmetric_network(
             np.inf, link, activation, outer_rate=10.0**power, initial=uniform(-1, 2)
         )
-        run = wgf.solve(problem, wgf.Particles(atoms), times)
+        run = wgf.solve(problem, wgf.Particles(atoms), times, accuracy=False)
         ax.semilogx(times, run.risk, linewidth=2, label=f"$10^{{{power}}}$")
     for degree, name in enumerate(["constant", "linear part"]):
         height = np.sum(LINK[degree + 1 :] ** 2) / 2

@@ -21,7 +21,7 @@ def errors(data, n, seed, time):
     kernel = lazy.NTK("softplus", data.dim)
     ridge = lazy.KernelRidge(kernel, 1.0).fit(X, y).path(np.geomspace(1e-3, 10, 9)).best_ridge
     problem = wgf.problems.network(wgf.data.Samples(X, y), "softplus", ridge=0.01)
-    neurons = wgf.solve(problem, wgf.Particles(24, seed=seed), [time]).measures[-1]
+    neurons = wgf.solve(problem, wgf.Particles(24, seed=seed), [time], accuracy=False).measures[-1]
     predictors = {
         "NTK, best ridge": lazy.KernelRidge(kernel, ridge).fit(X, y),
         "two steps": TwoStep().fit(X, y),

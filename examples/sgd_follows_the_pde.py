@@ -25,7 +25,7 @@ def main(small: bool = False) -> Figure:
     figure, (left, right) = plt.subplots(1, 2, figsize=(10.4, 3.8), layout="constrained")
     left.plot(times, pde.risk, color="0.2", label="PDE", zorder=3)
     for step in steps:
-        sgd = wgf.solve(problem, wgf.SGD(width, step=step), times)
+        sgd = wgf.solve(problem, wgf.SGD(width, step=step), times, accuracy=False)
         left.plot(times, sgd.risk, "o", markersize=4, label=f"SGD, step {step:.0e}")
         print(f"step {step:g}: final risk {sgd.risk[-1]:.4f}, against {pde.risk[-1]:.4f}")
     left.set(title=rf"d = {DIM}, $\Delta$ = {DELTA}, {width} neurons", xlabel="time", ylabel="risk")

@@ -29,7 +29,9 @@ def main(small: bool = False) -> Figure:
     for name, rate in {"transport alone": 0, "with birth and death": 10}.items():
         fit = wgf.terms.Fit(blur, image)
         problem = wgf.Problem(space=wgf.Circle(), initial=start, terms=[fit], birth_death=rate)
-        runs[name] = wgf.solve(problem, wgf.Particles(), np.geomspace(0.1, 1000, 100))
+        runs[name] = wgf.solve(
+            problem, wgf.Particles(), np.geomspace(0.1, 1000, 100), accuracy=False
+        )
     plain, reacting = (wgf.w2(run.measures[-1], SPIKES) for run in runs.values())
     print(f"W2 to the spikes: {plain:.2g} by transport, {reacting:.2g} with birth and death")
     assert reacting < 0.05 and plain > 0.2 and all(run.balance.ok for run in runs.values())

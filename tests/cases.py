@@ -1,6 +1,7 @@
 """Problems and outside answers that several test files share."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import wgf
 FIXTURES = Path(__file__).parent / "fixtures"
 REFERENCE = json.loads((FIXTURES / "reference.json").read_text())
 
+#: For tests of the solvers themselves, which need no second opinion from companions.
+unchecked = partial(wgf.solve, accuracy=False)
 coarse = pytest.mark.filterwarnings("ignore:This .* fails the energy balance")
 
 

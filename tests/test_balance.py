@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import scipy.stats as st
 from cases import coarse, well
+from cases import unchecked as solve
 
 import wgf
-from wgf import JKO, Atoms, Cells, FiniteVolume, Particles, energy_balance, problems, solve
+from wgf import JKO, Atoms, Cells, FiniteVolume, Particles, energy_balance, problems
 from wgf.solvers.particles.runge_kutta import RungeKutta
 
 TIMES = np.linspace(0, 10, 101)

@@ -1,12 +1,12 @@
 """The Wasserstein-Fisher-Rao flow."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
 import scipy.stats as st
 from cases import arrays_of, coarse
+from cases import unchecked as solve
 from hypothesis import given, settings
 from hypothesis import strategies as some
 from scipy.integrate import solve_ivp
@@ -14,8 +14,6 @@ from scipy.integrate import solve_ivp
 import wgf
 from wgf import JKO, SGD, Atoms, FiniteVolume, Particles, problems
 
-# These tests are of the schemes at the resolution that they first guess.
-solve = partial(wgf.solve, accuracy=False)
 TIMES, K = np.linspace(0, 1, 41), 1.5
 CASES = [(Particles(), 0), *((s, T) for s in (FiniteVolume(), JKO(order=2)) for T in (0, 0.3))]
 named = lambda value: getattr(value, "name", value)

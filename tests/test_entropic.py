@@ -2,13 +2,13 @@
 
 import json
 import warnings
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import ot
 import pytest
 import scipy.stats as st
+from cases import unchecked as solve
 from scipy.optimize import brentq
 
 import wgf
@@ -16,8 +16,6 @@ from benchmarks.outside.plane import bowl
 from wgf import JKO, Box, FiniteVolume, Grid, Interval, Particles, Problem
 from wgf.terms import Cap
 
-# These tests are of the schemes at the resolution that they first guess.
-solve = partial(wgf.solve, accuracy=False)
 REFERENCE = json.loads((Path(__file__).parent / "fixtures" / "reference.json").read_text())
 
 

@@ -100,9 +100,9 @@ def test_bars_cover_a_gaussian_however_coarse_the_run(solver, k, T, frames):
     assert np.mean(errors <= error_bars(run)["variance"]) >= 0.9
 
 
-def test_bars_are_none_until_asked_for_and_files_keep_them(tmp_path):
+def test_bars_of_an_unchecked_run_are_none_until_asked_for_and_files_keep_them(tmp_path):
     own = {"risk": np.sin, "error_bars": np.cos}
-    run = solve(problems.gaussian(), FiniteVolume(), [0.5, 1], observables=own)
+    run = solve(problems.gaussian(), FiniteVolume(), [0.5, 1], observables=own, accuracy=False)
     assert run.error_bars is None
     run.save(tmp_path / "bare.h5")
     with pytest.raises(ValueError, match="need the problem"):

@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 import scipy.stats as st
 from cases import assert_same_bits
+from cases import unchecked as solve
 from hypothesis import given, settings
 from hypothesis import strategies as some
 from scipy.special import erf, expit
 
 import wgf
 from benchmarks.peers import plateaus
-from wgf import Atoms, Particles, problems, solve
+from wgf import Atoms, Particles, problems
 from wgf._base.threads import run_tasks
 from wgf.problems.problem import as_flow
 from wgf.solvers.particles import rings

@@ -4,14 +4,13 @@ import os
 import pickle
 import subprocess
 import sys
-from functools import partial
 
 import h5py
 import numpy as np
 import pytest
 import resumable
 import xarray
-from cases import FIXTURES, assert_same_bits, coarse
+from cases import FIXTURES, assert_same_bits, coarse, unchecked
 from hypothesis import given
 from hypothesis import strategies as some
 
@@ -72,7 +71,6 @@ def test_a_comparison_keeps_its_names_and_its_verdict(small, tmp_path):
 def test_a_large_file_is_read_frame_by_frame_even_after_it_is_replaced(small, tmp_path):
     path = tmp_path / "run.h5"
     problem, solver = problems.gaussian(), wgf.Particles(10_000)
-    unchecked = partial(wgf.solve, accuracy=False)
     run = unchecked(problem, solver, 0.2, out=path)
     assert not isinstance(run.measures, list)
     assert_same_bits(unchecked(problem, solver, 0.2, out=path, resume=True), run)

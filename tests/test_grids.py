@@ -6,12 +6,13 @@ import numpy as np
 import ot
 import pytest
 import scipy.stats as st
+from cases import unchecked as solve
 from hypothesis import given, settings
 from hypothesis import strategies as some
 from scipy.linalg import sqrtm
 
 import wgf
-from wgf import JKO, Atoms, Box, FiniteVolume, Grid, Particles, Problem, Torus, solve, w2
+from wgf import JKO, Atoms, Box, FiniteVolume, Grid, Particles, Problem, Torus, w2
 
 BOX, EYE = Box((-7, 7), (-7, 7)), np.eye(2)
 

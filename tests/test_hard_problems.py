@@ -1,19 +1,17 @@
 """Problems on which a solver can be wrong while its balance holds, or right and rejected."""
 
 import warnings
-from functools import partial
 
 import numpy as np
 import pytest
 import scipy.stats as st
 from cases import coarse, well
+from cases import unchecked as solve
 from scipy.integrate import quad
 
 import wgf
 from wgf import JKO, Atoms, Circle, Euclidean, FiniteVolume, Interval, Particles, Problem
 
-# These are tests of the solvers themselves, at their first guess.
-solve = partial(wgf.solve, accuracy=False)
 W = lambda x: x**4 / 4 - x**2 / 2
 RIGHT = {"right": lambda x: x > 0}
 doubted = lambda text: pytest.warns(wgf.AccuracyWarning, match=text)

@@ -1,16 +1,14 @@
-from functools import partial
 
 import numpy as np
 import pytest
 import scipy.stats as st
 from cases import coarse, moments, unit_rows
+from cases import unchecked as solve
 
 import wgf
 from wgf import JKO, Atoms, problems
 from wgf.problems.problem import as_flow
 from wgf.solvers.jko.atoms import MovingAtoms
-
-solve = partial(wgf.solve, accuracy=False)
 
 
 @coarse

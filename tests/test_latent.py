@@ -5,12 +5,13 @@ import itertools
 import numpy as np
 import pytest
 import scipy.stats as st
+from cases import unchecked as solve
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.polynomial.legendre import leggauss
 from scipy.integrate import quad, solve_ivp
 
 import wgf
-from wgf import JKO, SGD, Particles, solve
+from wgf import JKO, SGD, Particles
 from wgf.data import MultiIndex, Stream
 from wgf.problems import latent_network, network
 
@@ -64,7 +65,7 @@ def test_latent_network_matches_an_independent_quadrature(inputs, rank):
     assert np.abs(run.risk - exact).max() < 1e-6
     assert run.balance.ok
     if inputs == "hypercube":
-        assert np.abs(solve(problem, JKO(order=2), times, accuracy=False).risk - exact).max() < 2e-5
+        assert np.abs(solve(problem, JKO(order=2), times).risk - exact).max() < 2e-5
 
 
 ROUGH = {
@@ -114,10 +115,7 @@ def test_sgd_approaches_the_limit_as_dimension_and_width_grow():
             latent_network(data, shifted, initial=UNIFORM), Particles(50), times, accuracy=False
         ).risk
         real = network(data, shifted, initial={"a": UNIFORM})
-        runs = [
-            solve(real, SGD(width, step=0.02 / dim, seed=seed), times, accuracy=False)
-            for seed in range(6)
-        ]
+        runs = [solve(real, SGD(width, step=0.02 / dim, seed=seed), times) for seed in range(6)]
         gaps.append(np.sqrt(np.mean([(run.risk - limit) ** 2 for run in runs])))
     assert gaps[0] > 1.5 * gaps[1] > 1.5**2 * gaps[2]
     assert gaps[2] < 0.02
@@ -132,10 +130,7 @@ def test_compare_sets_real_neurons_beside_the_limit():
     real = report.runs["network"]
     assert limit.project(real.measures[0]).expect(lambda x: x[:, -1]) == pytest.approx(0.46, 0.03)
     wrong = latent_network(data, shifted, initial=st.uniform(-2, 4), init_scale=0.5)
-    assert (
-        wgf.Comparison([solve(wrong, Particles(), real.times, accuracy=False), real]).status
-        == "failed"
-    )
+    assert wgf.Comparison([solve(wrong, Particles(), real.times), real]).status == "failed"
     assert (
         "costly"
         in wgf.compare(latent_network(MultiIndex(10**6, "he1", 1), "he1"), times=[1]).skipped[
@@ -187,7 +182,7 @@ def test_sgd_on_a_stream_reaches_the_bayes_risk_though_classes_come_in_order():
 
     problem = network(Stream(sampler, 2), "linear", loss="logistic", bias=True)
     run, (g, r) = (
-        solve(problem, SGD(20, step=0.01), np.linspace(20, 60, 9), accuracy=False),
+        solve(problem, SGD(20, step=0.01), np.linspace(20, 60, 9)),
         gauss(60),
     )
     assert run.risk == pytest.approx(r @ np.logaddexp(0, -2 * (1 + g)), abs=0.02)

@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats as st
+from cases import unchecked as solve
 from hypothesis import given
 from hypothesis import strategies as some
 from scipy.integrate import solve_ivp
 from scipy.special import logsumexp
 
 import wgf
-from wgf import JKO, SGD, Particles, solve
+from wgf import JKO, SGD, Particles
 from wgf.data import Samples
 from wgf.problems import network
 
@@ -100,7 +101,7 @@ def assert_follows(case, bias, sphere=False, ridge=0.0, rate=1.0, birth_death=0.
     )
     exact = integrate(case, points, times, rate=rate, **settings)
     for solver, tolerance in ((Particles(), 1e-6), (JKO(order=2), 3e-4)):
-        run = solve(problem, solver, times, accuracy=False)
+        run = solve(problem, solver, times)
         assert run.balance.ok
         for measure, value, (x, p) in zip(run.measures, run.risk, exact):
             assert np.abs(measure.points - x).max() < tolerance
@@ -137,7 +138,7 @@ def test_sgd_takes_the_steps_of_plain_numpy(case, bias, sphere, batch):
     data = Samples(X, labels)
     data.labelled = spy
     problem = network(data, "tanh", loss=loss, initial=wgf.Atoms(x), **settings)
-    run = solve(problem, SGD(step=0.05, batch=batch), [1.5], accuracy=False)
+    run = solve(problem, SGD(step=0.05, batch=batch), [1.5])
     for picks in rows[0][: 30 * batch].reshape(30, batch):
         x = x + 0.05 * velocity(case, x, np.full(6, 1 / 6), 0.1, 2, sphere, picks)
         if sphere:
@@ -150,7 +151,7 @@ def test_sgd_takes_the_steps_of_plain_numpy(case, bias, sphere, batch):
 def test_frozen_outer_weights_stay_where_they_are(solver):
     heat = 0 if isinstance(solver, JKO) else 1e-3
     problem = network(Samples(X, 5 * X[:, 0]), "tanh", outer_rate=0, ridge=0.1, temperature=heat)
-    first, last = solve(problem, solver, [0, 6], accuracy=False).measures
+    first, last = solve(problem, solver, [0, 6]).measures
     assert np.array_equal(first.points[:, 0], last.points[:, 0])
     assert 0.5 < wgf.w2(first, last) < np.inf
 
@@ -159,7 +160,7 @@ def test_jko_never_swaps_neurons_whose_frozen_weights_differ():
     start = wgf.Atoms([[0.1, -1.0], [-0.1, 1.0]])  # In one long step they pass each other.
     problem = network(Samples([[1.0]], [20.0]), "linear", outer_rate=0, initial=start)
     with pytest.warns(wgf.AccuracyWarning, match="balance"):
-        end = solve(problem, JKO(step=50), [50], accuracy=False).measures[-1].points
+        end = solve(problem, JKO(step=50), [50]).measures[-1].points
     w = (-1 + 50 * 0.1 * 20) / (1 + 50 * 0.01)  # Implicit Euler, with f = 0.1 w.
     assert end == pytest.approx(np.array([[0.1, w], [-0.1, -w]]), rel=1e-5)
 
@@ -208,7 +209,7 @@ def test_sgd_recovers_from_a_huge_wrong_margin(loss):
     problem = network(
         Samples([[1.0], [-1.0]], [1, 0]), "tanh", loss=loss, initial=wgf.Atoms([point])
     )
-    run = solve(problem, SGD(step=1e-4), [0, 0.1], accuracy=False)
+    run = solve(problem, SGD(step=1e-4), [0, 0.1])
     assert run.risk[0] == pytest.approx(logsumexp([0, 2000 * np.tanh(1)]))
     assert run.risk[1] < 1
 
@@ -247,7 +248,7 @@ def test_a_teacher_as_test_data_gives_the_population_risk():
 def test_each_weight_starts_from_its_own_law():
     def start(**settings):
         problem = network(Samples(X, X[:, :2]), "tanh", bias=True, **settings)
-        return solve(problem, Particles(4000), [0], accuracy=False).measures[0].points
+        return solve(problem, Particles(4000), [0]).measures[0].points
 
     x = start(initial={"a": st.rv_discrete(values=([-1, 1], [0.3, 0.7])), "W": st.norm(2, 0.1)})
     assert set(x[:, :2].ravel()) == {-1, 1}
@@ -260,7 +261,7 @@ def test_each_weight_starts_from_its_own_law():
 
 def test_several_outputs_keep_their_potentials_and_their_certificate():
     problem = network(Samples(X, X[:, :2]), "linear", bias=True, sphere=True)
-    run = solve(problem, Particles(8), [0, 300], accuracy=False)
+    run = solve(problem, Particles(8), [0, 300])
     x, p = run.measures[0].nodes()
     quadratic = np.sum(X[:, :2] ** 2) / 60 + p @ problem.V(x) + p @ problem.U(x, x) @ p / 2
     assert quadratic == pytest.approx(run.risk[0])

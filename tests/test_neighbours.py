@@ -22,13 +22,14 @@ import sklearn
 import threadpoolctl
 import xarray
 from cases import FIXTURES, moments, well
+from cases import unchecked as solve
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import wgf
-from wgf import JKO, Atoms, FiniteVolume, Particles, lazy, problems, solve
+from wgf import JKO, Atoms, FiniteVolume, Particles, lazy, problems
 from wgf._base import memory, threads
 from wgf._base.version import VERSION
 
@@ -46,7 +47,7 @@ def drifting(initial, V=well, **more):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_forked_readers_of_one_large_file_get_the_right_frames(tmp_path):
-    whole = solve(drifting(st.norm()), Particles(6000), 1.0, accuracy=False)
+    whole = solve(drifting(st.norm()), Particles(6000), 1.0)
     whole.save(tmp_path / "run.h5")
     loaded, context = wgf.load(tmp_path / "run.h5"), multiprocessing.get_context("fork")
 
@@ -274,7 +275,7 @@ PROBLEMS = {
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_a_problem_can_be_pickled_and_copied(name):
     problem = PROBLEMS[name]()
-    risk = lambda problem: solve(problem, Particles(30), [0.01], accuracy=False).risk
+    risk = lambda problem: solve(problem, Particles(30), [0.01]).risk
     expected = risk(problem)
     assert risk(pickle.loads(pickle.dumps(problem))) == risk(copy.copy(problem)) == expected
 

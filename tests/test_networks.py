@@ -1,17 +1,18 @@
 import numpy as np
 import pytest
 from cases import REFERENCE, unit_rows
+from cases import unchecked as solve
 
 import wgf
-from wgf import JKO, SGD, Atoms, Particles, data, problems, solve
+from wgf import JKO, SGD, Atoms, Particles, data, problems
 
 
 def test_real_neurons_follow_the_reduced_flow_more_closely_with_width():
     row = REFERENCE["single_index"][0]
     problem, gaps = problems.single_index(**row["problem"]), []
-    limit = solve(problem.reduced(), Particles(), row["times"], accuracy=False)
+    limit = solve(problem.reduced(), Particles(), row["times"])
     for width in (125, 2000):
-        run = solve(problem, Particles(width, rtol=1e-5), row["times"], accuracy=False)
+        run = solve(problem, Particles(width, rtol=1e-5), row["times"])
         assert wgf.Comparison([run, limit]).ok
         assert run.diagnostics["coupling"] == pytest.approx(1)
         gaps.append(
@@ -39,9 +40,7 @@ def test_the_full_trained_network_approaches_the_symmetric_one():
         accuracy=False,
     )
     network = problems.network(data.SingleIndex(8, "relu"), "relu", sphere=True, **settings)
-    runs = lambda m: [
-        solve(network, Particles(m, seed=s, rtol=1e-5), times, accuracy=False) for s in range(4)
-    ]
+    runs = lambda m: [solve(network, Particles(m, seed=s, rtol=1e-5), times) for s in range(4)]
     gaps = [
         np.mean([np.abs(run.energy - limit.energy).max() for run in runs(m)]) for m in (30, 1000)
     ]
@@ -79,7 +78,7 @@ def test_an_sgd_step_on_one_example_is_an_euler_step_of_its_flow(batch, sphere):
     points = start.points
     for _ in range(3):
         points = problem.space.retract(points + 1e-4 * problem.velocity(Atoms(points)))
-    run = solve(problem, SGD(step=1e-4, batch=batch), [3e-4], accuracy=False)
+    run = solve(problem, SGD(step=1e-4, batch=batch), [3e-4])
     assert run.measures[0].points == pytest.approx(points, abs=1e-10)
 
 
@@ -103,9 +102,7 @@ def test_sgd_follows_the_pde(problem, solver):
 
 def test_sgd_does_not_depend_on_the_frames_and_does_on_the_seed():
     problem = problems.single_index(5, "tanh", "tanh")
-    last = lambda times, seed: (
-        solve(problem, SGD(21, seed=seed), times, accuracy=False).measures[-1].points
-    )
+    last = lambda times, seed: solve(problem, SGD(21, seed=seed), times).measures[-1].points
     assert np.array_equal(last([3], 0), last([0.0137, 1.1, 3], 0))
     assert not np.array_equal(last([3], 0), last([3], 1))
 
@@ -137,7 +134,7 @@ def test_two_gaussians_with_decay_and_temperature_rest_in_their_gibbs_state():
     problem = problems.isotropic_gaussians(10, 0.5, ridge=0.3, temperature=0.02)
     line, edges = problem.reduced(), np.linspace(0, 4, 2001)
     for solver in (wgf.FiniteVolume(), wgf.JKO(order=2)):
-        run, r = solve(line, solver, [40], accuracy=False), (edges[1:] + edges[:-1]) / 2
+        run, r = solve(line, solver, [40]), (edges[1:] + edges[:-1]) / 2
         gibbs = r**9 * np.exp(-line.potential(r, run.measures[-1]) / 0.02)
         assert wgf.w2(run.measures[-1], wgf.Cells(edges, gibbs / gibbs.sum())) < 2e-3
         assert run.balance.ok
@@ -149,10 +146,8 @@ def test_two_gaussians_with_decay_and_temperature_rest_in_their_gibbs_state():
 )
 def test_two_gaussians_spread_and_decay_as_on_the_radius(reduced, solver):
     problem, times = problems.isotropic_gaussians(30, 0.5, ridge=0.5, temperature=0.02), [0.3, 1]
-    exact = solve(problem.reduced(), wgf.FiniteVolume(), times, accuracy=False).observables[
-        "radius"
-    ]
-    run = solve(problem.reduced() if reduced else problem, solver, times, accuracy=False)
+    exact = solve(problem.reduced(), wgf.FiniteVolume(), times).observables["radius"]
+    run = solve(problem.reduced() if reduced else problem, solver, times)
     assert run.observables["radius"] == pytest.approx(exact, rel=0.005 if reduced else 0.02)
 
 
@@ -176,8 +171,8 @@ def test_the_symmetric_network_diffuses_as_real_neurons_do():
     settings = {"ridge": 0.2, "temperature": 0.03, "outer_rate": 2}
     limit = problems.symmetric_network(12, "tanh", "tanh", **settings)
     real = problems.network(data.SingleIndex(12, "tanh"), "tanh", sphere=True, **settings)
-    ours = solve(limit, Particles(20_000), [4], accuracy=False).measures[-1]
-    theirs = limit.project(solve(real, Particles(1000), [4], accuracy=False).measures[-1])
+    ours = solve(limit, Particles(20_000), [4]).measures[-1]
+    theirs = limit.project(solve(real, Particles(1000), [4]).measures[-1])
     for moment in (lambda x: x[:, 0] ** 2, lambda x: np.cos(x[:, 1]) ** 2):
         assert ours.expect(moment) == pytest.approx(theirs.expect(moment), rel=0.1)
     with pytest.raises(ValueError, match="finite"):

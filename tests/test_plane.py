@@ -2,12 +2,13 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 import numba
 import numpy as np
 import pytest
 import scipy.stats as st
+from cases import unchecked as solve
 from hypothesis import given, settings
 from hypothesis import strategies as some
 from scipy.special import i0, i1
@@ -17,8 +18,6 @@ from benchmarks.outside.plane import barenblatt, bowl, slanted, slanted_error, v
 from wgf import JKO, Box, FiniteVolume, Grid, Particles, Problem, Torus, extend, terms
 from wgf.solvers.finite_volume import bdf, plane
 
-# These tests are of the schemes at the resolution that they first guess.
-solve = partial(wgf.solve, accuracy=False)
 slanted, barenblatt = cache(slanted), cache(barenblatt)
 BOX, START = Box((-4, 4), (-4, 4)), st.norm(0.3, 0.6)
 COARSE = [FiniteVolume(96), JKO(cells=112, order=2)]

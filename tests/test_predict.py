@@ -12,11 +12,12 @@ import pandas as pd
 import pytest
 import scipy.stats as st
 from cases import fuse
+from cases import unchecked as solve
 from scipy.optimize import linprog
 from sklearn.datasets import load_digits
 
 import wgf
-from wgf import SGD, Particles, solve
+from wgf import SGD, Particles
 from wgf.data import Samples
 from wgf.problems import network
 
@@ -75,7 +76,7 @@ def test_predict_names_what_it_lacks():
         solve(problem.reduced(), Particles(10), [1]).predict(X)
     with pytest.raises(ValueError, match="real neurons"):
         solve(problem, wgf.FiniteVolume(), [1]).predict(X)
-    run = solve(problem, Particles(10), [1], accuracy=False)
+    run = solve(problem, Particles(10), [1])
     with pytest.raises(ValueError, match=r"shape \(n, 5\)"):
         run.predict(X)
     with pytest.raises(IndexError, match="frame is 3"):
@@ -147,9 +148,7 @@ def test_paths_are_the_atoms_in_the_chosen_coordinates():
     with pytest.raises(ValueError, match="has 4 coordinates"):
         wgf.plots.paths(run, (0, 4))
     line = wgf.problems.double_well(0.0)
-    assert (
-        wgf.plots.paths(solve(line, Particles(6), 1, accuracy=False)).lines[0].get_xdata()[-1] == 1
-    )
+    assert wgf.plots.paths(solve(line, Particles(6), 1)).lines[0].get_xdata()[-1] == 1
     with pytest.raises(ValueError, match="spacetime"):
         wgf.plots.paths(solve(line, wgf.JKO(), [0.1]))
     plt.close("all")

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 import scipy.stats as st
-from cases import arrays_of, assert_same_bits
+from cases import arrays_of, assert_same_bits, unchecked
 from hypothesis import assume, given, settings
 from hypothesis import strategies as some
 
@@ -38,15 +38,15 @@ def test_a_run_keeps_its_mass_and_its_file_gives_it_back(
         temperature=temperature,
         birth_death=birth_death,
     )
-    start = earlier and wgf.solve(problem, earlier, [0.05])
+    start = earlier and unchecked(problem, earlier, [0.05])
     times = np.linspace(0, 0.3, 5) + (0.05 if start else 0)
-    whole = wgf.solve(problem, solver, times, start=start)
+    whole = unchecked(problem, solver, times, start=start)
     until = share and ("risk", share * whole.risk[0])
     with TemporaryDirectory() as folder:
         path = Path(folder, "run.h5")
-        run = wgf.solve(problem, solver, times, start=start, until=until, out=path)
+        run = unchecked(problem, solver, times, start=start, until=until, out=path)
         assert_same_bits(wgf.load(path), run)
-        again = wgf.solve(problem, solver, times, start=start, until=until, out=path, resume=True)
+        again = unchecked(problem, solver, times, start=start, until=until, out=path, resume=True)
         assert_same_bits(again, run)
     for masses in (arrays_of(measure)[-1] for measure in run.measures):
         assert masses.min() >= 0 and masses.sum() == pytest.approx(1, abs=1e-10)

@@ -2,11 +2,11 @@
 
 import math
 import warnings
-from functools import partial
 
 import numpy as np
 import pytest
 import scipy.stats as st
+from cases import unchecked as solve
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
@@ -26,8 +26,6 @@ from wgf import (
 )
 from wgf.terms import DotProduct, Power, Radial
 
-# These tests are of the schemes at the resolution that they first guess.
-solve = partial(wgf.solve, accuracy=False)
 SQUARE = Box((0, 1), (0, 1))
 
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import scipy.stats as st
 from cases import REFERENCE, arrays_of, coarse, moments, spring, well
+from cases import unchecked as solve
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
 import wgf
-from wgf import JKO, FiniteVolume, Particles, problems, solve
+from wgf import JKO, FiniteVolume, Particles, problems
 
 DENSITY_SOLVERS = [FiniteVolume(), JKO(), JKO(order=2)]
 EVERY_SOLVER = [Particles(), *DENSITY_SOLVERS]

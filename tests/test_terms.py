@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats as st
 from cases import coarse, spring, well
+from cases import unchecked as solve
 from hypothesis import given
 from hypothesis import strategies as some
 from scipy.integrate import solve_ivp
@@ -11,7 +12,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, lambertw, xlogy
 
 import wgf
-from wgf import JKO, Atoms, FiniteVolume, Particles, problems, solve, terms
+from wgf import JKO, Atoms, FiniteVolume, Particles, problems, terms
 
 LINE, START = wgf.Interval(-6, 6), st.norm(1, 0.5)
 DENSITY_SOLVERS = [FiniteVolume(), JKO(order=2)]

@@ -2,19 +2,17 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
 import scipy.stats as st
 from cases import coarse, well
+from cases import unchecked as solve
 from scipy.integrate import quad, solve_ivp
 
 import wgf
 from wgf import JKO, SGD, Atoms, FiniteVolume, Particles, problems, terms
 
-# These are tests of the solvers themselves, at their first guess.
-solve = partial(wgf.solve, accuracy=False)
 LINE, TIMES, K = wgf.Interval(-6, 6), np.linspace(0, 2, 6), 1.5
 SCHEDULES = {
     "cold": 0.0,

@@ -18,22 +18,6 @@ from wgf.terms import Driven, Power, Radial
 too_narrow = pytest.mark.filterwarnings("ignore:.*narrower than the grid")
 
 
-def squeezed(T=0.002):
-    """A wide start in a stiff well, which ends far narrower than the first guess of a grid."""
-    return Problem(
-        lambda x: 5 * (x - 0.013) ** 2,
-        space=Interval(-6, 6),
-        initial=st.norm(0, 1),
-        temperature=T,
-    )
-
-
-def squeezed_energy(t, T=0.002):
-    variance = T / 10 + (1 - T / 10) * np.exp(-20 * t)
-    mean = 0.013 * np.exp(-10 * t)
-    return 5 * (variance + mean**2) - T / 2 * np.log(2 * np.pi * np.e * variance)
-
-
 def drifting():
     """A bump under a weak force, which pins it to a grid of under a thousand cells."""
     return Problem(
@@ -158,13 +142,9 @@ def test_a_jump_is_not_taken_for_an_unstable_state():
     assert run.observables["mean"] == pytest.approx([5 - 5 * np.exp(-2)], abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    "k, strength, energy",
-    # The semicircle; and for W = 2 / sqrt(r), the minimiser is c (R^2 - x^2)^(3/4).
-    [(0, -1, 3 / 8 + np.log(2) / 4)],
-)
-def test_atoms_have_the_energy_of_the_density_under_a_singular_repulsion(k, strength, energy):
-    problem = Problem(well, space=Euclidean(1), initial=st.norm(0, 0.5), terms=[Power(k, strength)])
+def test_atoms_have_the_energy_of_the_semicircle_under_a_logarithm():
+    problem = Problem(well, space=Euclidean(1), initial=st.norm(0, 0.5), terms=[Power(0, -1)])
+    energy = 3 / 8 + np.log(2) / 4
     run = solve(problem, Particles(), [5])
     assert abs(run.energy[0] - energy) < run.error_bars["energy"][0] < 7e-4
     assert run.balance.ok
@@ -185,7 +165,7 @@ OUT_OF_REACH = {
         (1e6, "mean", -0.194, 0.008),
     ),
     "split atom": (
-        lambda: cold_line(reach=1.5, initial=Atoms([0.0]), terms=[Radial(lambda r: -r)]),
+        lambda: cold_line(reach=1.2, initial=Atoms([0.0]), terms=[Radial(lambda r: -r)]),
         Particles(),
         (1, "variance", 1 / 3, 0.0033),
     ),
@@ -222,14 +202,28 @@ def test_a_solver_is_right_or_names_one_that_is(case, monkeypatch):
         assert run.observables[name] == pytest.approx([right], abs=allowed)
 
 
-@too_narrow
 def test_what_the_user_gives_stays_and_is_warned_of_if_too_coarse():
-    with pytest.warns(wgf.AccuracyWarning) as caught:
-        run = solve(wgf.problems.gaussian(), FiniteVolume(24), [0.3])
-    assert any("FiniteVolume(cells=24" in str(warning.message) for warning in caught)
-    assert run.solver.cells == 24
-    assert abs(run.observables["mean"] - 2 * np.exp(-0.3)) < run.error_bars["mean"]
-    assert solve(wgf.problems.gaussian(), FiniteVolume(200, step=0.01), [0.3]).error_bars is None
+    problem = cold_line(lambda x: np.cos(2 * x), observables={"wave": lambda x: np.cos(9 * x)})
+    with pytest.warns(
+        wgf.AccuracyWarning, match=r"n=8.* too coarse.*Leave the count to the library"
+    ):
+        run = solve(problem, Particles(8), [0.1])
+    better = solve(problem, Particles(), [0.1])
+    assert run.solver.n == 8
+    assert 0.03 < abs(run.observables["wave"] - better.observables["wave"]) < run.error_bars["wave"]
+    assert solve(problem, Particles(8, step=0.01), [0.1]).error_bars is None
+
+
+def test_a_run_that_would_take_too_long_names_the_next(monkeypatch):
+    monkeypatch.setattr(accuracy, "PATIENCE", 1e-9)
+    monkeypatch.setattr(accuracy, "_FIRST_RUNS", 1)
+    problem = cold_line(lambda x: np.cos(2 * x), observables={"wave": lambda x: np.cos(300 * x)})
+    with pytest.raises(wgf.AccuracyError, match="accuracy=False") as caught:
+        solve(problem, Particles(), [0.01])
+    named = eval(re.search(r"give (Particles\(.*?\))", str(caught.value))[1], vars(wgf))
+    first = caught.value.trajectory
+    assert abs(solve(problem, named, [0.01]).observables["wave"]) < abs(first.observables["wave"])
+    assert_same_bits(solve(problem, Particles(), [0.01], accuracy=False), first)
 
 
 def test_a_refined_run_replaces_its_file_and_resumes_as_it_is(tmp_path, companion_runs):

@@ -104,9 +104,8 @@ def _weighed(run: Trajectory, goal: Goal, found: Estimate) -> Excess:
     total = sum(each, found.round_off * absolute)
     # By default a random run need not be better than its sampling error.
     room = goal.allowed(job, record, _widest(total))
-    room = (
-        room if absolute else np.fmax(room, np.nan_to_num(parts.sampling + parts.noise, posinf=0))
-    )
+    chance = _widest(np.nan_to_num(parts.sampling + parts.noise, posinf=0))
+    room = room if absolute else np.fmax(room, chance)
     ratios = [float(_widest(part / room).max()) for part in (total, *each)]
     named = zip([*record.header.quantities, "crossing"], _widest(total), _widest(total / room))
     listed = ", ".join(f"{name} {bar:.1e}" for name, bar, ratio in named if ratio > 1)

@@ -23,6 +23,8 @@ RATIO = 1.7
 LOWEST_ORDER, HIGHEST_ORDER = 0.5, 2.0
 #: What the extrapolated errors are multiplied by, which the study in the benchmarks bears out.
 SAFETY = 2.0
+#: With one companion, no bar after the start is below this share of the quantity's largest.
+_SPREAD = 0.2
 
 
 class Parts(NamedTuple):
@@ -56,6 +58,10 @@ def by_one_companion(companions: Companions, solver: Solver, in_space: bool) -> 
     coarse = coarse.in_time(factor_in_time(solver, flow, ratio**-2))
     share = (SAFETY if _is_irregular(flow, solver) else 1) / (ratio - 1)
     bars = share * companions.widened(companions.own.gaps(companions.run(coarse)))
+    # Its error may change sign at another time than the run's, and no second companion shows that.
+    later = companions.times > flow.start_time
+    frames = bars[: len(later)]
+    frames[later] = np.fmax(frames[later], _SPREAD * np.fmax.reduce(frames[later], initial=0.0))
     return Parts.of(space=bars) if in_space else Parts.of(time=bars)
 
 
