@@ -23,7 +23,7 @@ bench-gpu: .venv-gpu/ready
 	.venv-gpu/bin/python -m benchmarks.gpu
 
 verdicts: .venv/ready
-	.venv/bin/python -m benchmarks.verdicts --first 1000
+	.venv/bin/python -m benchmarks.verdicts --first 3000 --patience 40
 
 oldest:
 	$(PYTHON) tools/installs.py oldest

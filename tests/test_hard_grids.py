@@ -1,6 +1,5 @@
 """Flows on which a grid, or a cut start, would err in the same way at every resolution."""
 
-
 import numpy as np
 import pytest
 import scipy.stats as st

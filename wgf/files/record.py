@@ -119,11 +119,18 @@ class Header:
         return sum(int(np.prod(shape)) for shape in self.shapes.values())
 
 
+class Origin(NamedTuple):
+    """A run's first measure, and its `Record.values` there."""
+
+    measure: Measure
+    values: Array
+
+
 @dataclass
 class Record:
     """For each finished frame, a row of `table` and the arrays that change, in `frames`.
 
-    `origin` has the `values` at the start, which need not be a frame. A file does not hold it.
+    `origin` is the start, which need not be a frame. A file does not hold it.
     """
 
     header: Header
@@ -132,7 +139,7 @@ class Record:
     table: Array
     frames: Sequence[Arrays]
     errors: Errors | None = None
-    origin: Array | None = None
+    origin: Origin | None = None
 
     @property
     def columns(self) -> Columns:

@@ -18,6 +18,8 @@ from wgf.solvers.protocol import written
 #: Refinement stops short of a run that would take more of the processor's seconds than this, or
 #: than so many first runs if that is more.
 PATIENCE, _FIRST_RUNS = 240.0, 8
+#: A finer run is given up after so many seconds more than three times its estimate.
+_LEAST_WAIT = 20.0
 _MOST_ROUNDS = 8
 
 
@@ -75,7 +77,7 @@ def refine(
                 )
                 reason = " ".join(record_of(run).causes) or reason.strip()
                 break
-            limit = min(2 * patience, patience / 8 + 5 * seconds * first.cost)
+            limit = min(2 * patience, _LEAST_WAIT + 3 * seconds * first.cost)
             run = attempts.run(first.solver, first.job, most_seconds=limit)
         else:
             reason = " ".join(record_of(best).causes) or f"{_MOST_ROUNDS} rounds were not enough."

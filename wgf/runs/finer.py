@@ -46,10 +46,13 @@ def finer_runs(run: Trajectory, goal: Goal, excess: Excess) -> list[Finer] | str
         if (cells := resolving_cells(flow, record)) is not None:
             cost = (np.prod(cells) / np.prod(solver.settings()["cells"])) ** 1.25
             return [Finer(replace(solver, cells=cells), job, cost, f"cells={cells}")]  # type: ignore[call-arg]
-    if flow.brownian and record.columns.misplaced.any() and refines_in_space(run, goal):
+    if record.columns.misplaced.any() and refines_in_space(run, goal):
         # Each cell that crosses a barrier takes many steps, and the cells limit the error anyway.
-        coarse_steps = replace(solver, rtol=_AT_A_BARRIER) if goal.in_time else solver  # type: ignore[call-arg]
-        return [Finer(coarse_steps.in_space(RATIO**2.4), job, RATIO**6, "more cells"), unknown]
+        if flow.brownian and goal.in_time and solver.settings()["rtol"] < _AT_A_BARRIER:
+            longer = replace(solver, rtol=_AT_A_BARRIER)  # type: ignore[call-arg]
+            return [Finer(longer.in_space(RATIO**2.4), job, 3.0, "more cells")]
+        if causes:
+            return causes
     if np.isinf(excess.total):
         in_space = RATIO**2 if refines_in_space(run, goal) else 1.0
         return [_scaled(run, in_space, RATIO**2), unknown]

@@ -17,7 +17,7 @@ from wgf.solvers.protocol import COUNTS, STEPS, Solver
 ACCURACY = 1e-2
 #: A quantity whose range is below this share of its size does not move, and that share is its
 #: accuracy. No other needs to be known better than the second share.
-_STILL, _FLOOR = 1e-3, 1e-4
+_STILL, _FLOOR = 2e-3, 1e-4
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def starts_infinite(flow: Flow) -> bool:
 
 def _known_values(flow: Flow, record: Record) -> Array:
     """The quantities at each frame and at the start, or NaN where they are not finite."""
-    values = np.vstack([record.values, *([] if record.origin is None else [record.origin])])
+    values = np.vstack([record.values, *([] if record.origin is None else [record.origin.values])])
     values[~np.isfinite(values)] = np.nan
     if starts_infinite(flow):
         times = np.append(record.columns.time, flow.start_time)[: len(values)]
@@ -81,7 +81,8 @@ def sizes(job: Job, record: Record) -> Array:
     """
     observables = {**job.flow.observables, **job.observables}
     readers = [observables[name] for name in record.header.quantities[2:]]
-    ends = [record.measure(k) for k in {0, len(record.table) - 1}]
+    first = record.measure(0) if record.origin is None else record.origin.measure
+    ends = first, record.measure(len(record.table) - 1)
     deviations = np.max([_deviations(readers, measure) for measure in ends], axis=0)
     largest = np.fmax.reduce(np.abs(_known_values(job.flow, record)), initial=0.0)
     energies = max(*largest[:2], job.flow.energy.internal.temperature)

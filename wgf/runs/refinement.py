@@ -23,8 +23,10 @@ RATIO = 1.7
 LOWEST_ORDER, HIGHEST_ORDER = 0.5, 2.0
 #: What the extrapolated errors are multiplied by, which the study in the benchmarks bears out.
 SAFETY = 2.0
+#: That for one companion, whose order 1 already leaves most runs a wide margin.
+_MARGIN = 1.25
 #: With one companion, no bar after the start is below this share of the quantity's largest.
-_SPREAD = 0.2
+_SPREAD = 0.3
 
 
 class Parts(NamedTuple):
@@ -56,7 +58,7 @@ def by_one_companion(companions: Companions, solver: Solver, in_space: bool) -> 
     flow, ratio = companions.job.flow, RATIO**2
     coarse = solver.in_space(1 / ratio) if in_space else solver
     coarse = coarse.in_time(factor_in_time(solver, flow, ratio**-2))
-    share = (SAFETY if _is_irregular(flow, solver) else 1) / (ratio - 1)
+    share = (SAFETY if _is_irregular(flow, solver) else _MARGIN) / (ratio - 1)
     bars = share * companions.widened(companions.own.gaps(companions.run(coarse)))
     # Its error may change sign at another time than the run's, and no second companion shows that.
     later = companions.times > flow.start_time

@@ -16,7 +16,7 @@ from wgf._base.doubts import Doubt
 from wgf._base.errors import SolverError
 from wgf._base.schedule import SCHEDULE
 from wgf.files import storage, writing
-from wgf.files.record import Arrays, Columns, Header, Record
+from wgf.files.record import Arrays, Columns, Header, Origin, Record
 from wgf.geometry.measures import Measure
 from wgf.geometry.stored import plain
 from wgf.problems.estimates import risk_noise
@@ -72,7 +72,7 @@ class Run:
         self.done, self.doubts = 0, Doubt.NONE
         self._inspect(self.first, job.flow.start_time)
         # A user's mistake in an observable shows now, and not after the run.
-        self.origin = np.array(march.quantities(self.first))
+        self.origin = Origin(self.first.measure, np.array(march.quantities(self.first)))
 
     def record(self) -> Record:
         """The frames so far."""

@@ -36,7 +36,9 @@ def with_shared_errors(
     rtol = (
         0.0 if settings.get("step") and not isinstance(first, Grid) else settings.get("rtol") or 0
     )
-    first_values = values[0] if record.origin is None else np.nan_to_num(record.origin, posinf=0)
+    first_values = (
+        values[0] if record.origin is None else np.nan_to_num(record.origin.values, posinf=0)
+    )
     time[:, :width] += _WITHIN_STEPS * rtol * np.abs(values - first_values).max(0)
     blobs = job.flow.diffusive and isinstance(first, Atoms)
     unsolved = _ON_A_GRID if isinstance(first, Grid) else _FOR_BLOBS * blobs

@@ -30,14 +30,16 @@ _LANGEVIN_WORK, _PILOT = 3e7, 2000
 #: A coarse run is made this many times as fine, in this many rounds at most.
 _FINER, _ROUNDS = 2.3, 2
 #: The seconds that a finer run may take, on a line and elsewhere. Finite volumes get more.
-_ON_A_LINE, _ELSEWHERE = 3.0, 20.0
+_ON_A_LINE, _ELSEWHERE = 6.0, 40.0
 
 
 def seconds_for(attempts: Attempts, solver: Solver) -> float:
     """How long to wait for a finer run of a default solver, beside which there are others."""
     flow = attempts.job.flow
     seconds = _ELSEWHERE if flow.line is None else _ON_A_LINE
-    return seconds * (3 if isinstance(solver, FiniteVolume) or FiniteVolume().obstacle(flow) else 1)
+    return seconds * (
+        1.5 if isinstance(solver, FiniteVolume) or FiniteVolume().obstacle(flow) else 1
+    )
 
 
 def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
