@@ -75,3 +75,9 @@ def test_other_solvers_agree_with_the_grid_or_send_the_user_to_it(solver):
 def test_an_unchecked_run_claims_nothing():
     found = blow_up(keller_segel(8), FiniteVolume(64), [1], accuracy=False)
     assert 0.05 < found.time < 0.081 and found.error == np.inf
+
+
+def test_compare_dates_a_blow_up_too():
+    with pytest.raises(wgf.BlowUp) as caught:
+        wgf.compare(keller_segel(8), [FiniteVolume(128)], [1])
+    assert abs(caught.value.time - 0.0810) < caught.value.error < 0.02

@@ -91,6 +91,6 @@ def test_jko_follows_particles_in_the_plane():
 def test_a_capped_crowd_on_the_circle_gathers_in_one_full_block():
     terms = [wgf.terms.Interaction(lambda x, y: -np.cos(x - y)), wgf.terms.Cap(1.0)]
     problem = wgf.Problem(terms=terms, space=wgf.Circle(), initial=st.vonmises(1))
-    run = wgf.solve(problem, wgf.JKO(), [4, 12])
+    run = solve(problem, wgf.JKO(), [4, 12])
     assert run.observables["order"][-1] == pytest.approx(2 * np.sin(0.5), abs=5e-3)
     assert run.measures[-1].density.max() == pytest.approx(1, abs=1e-6)

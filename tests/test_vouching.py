@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import scipy.stats as st
-from cases import assert_same_bits, well
+from cases import assert_same_bits, unchecked, well
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
@@ -181,6 +181,8 @@ OUT_OF_REACH = {
     ),
     "blobs that repel": (merging, Particles(), (1e5, "variance", 0.13, 0.06)),
 }
+#: The default refines these for half a minute, so they get a number of cells.
+SLOW_ON_A_GRID = {"split atom": 1200, "blobs that repel": 400}
 
 
 @too_narrow
@@ -196,7 +198,12 @@ def test_a_solver_is_right_or_names_one_that_is(case, monkeypatch):
     except wgf.AccuracyError as error:
         assert error.trajectory.complete and "in doubt" in str(error.trajectory)
         assert pickle.loads(pickle.dumps(error)).trajectory.times == [end]
-        runs = [solve(problem, other, [end]) for other in named_solvers(error)]
+        others = named_solvers(error)
+        if case in SLOW_ON_A_GRID:
+            assert others == [FiniteVolume()]
+            runs = [unchecked(problem, FiniteVolume(SLOW_ON_A_GRID[case]), [end])]
+        else:
+            runs = [solve(problem, other, [end]) for other in others]
     assert runs
     for run in runs:
         assert run.observables[name] == pytest.approx([right], abs=allowed)

@@ -8,7 +8,7 @@ import numpy as np
 from wgf._base.errors import BlowUp, SolverError, TooLarge, Unsuitable
 from wgf.runs.clock import seconds_worked
 from wgf.runs.excess import Excess, excess_of, needs_a_check
-from wgf.runs.finer import finer_runs
+from wgf.runs.finer import Finer, finer_runs
 from wgf.runs.finish import Attempts
 from wgf.runs.goal import Goal
 from wgf.runs.remedies import likelier_solver
@@ -41,7 +41,7 @@ def refine(
     """Go on from `run`. `keep` gets each run that is the best yet, with its bars.
 
     With `rough`, one companion is enough if it shows that a run has the default accuracy. Only
-    when to give up depends on the clock, and never which run comes next. An interrupt carries the
+    when to give up depends on the clock, and never which run comes next. An exception carries the
     best run as its ``trajectory``.
     """
     if not needs_a_check(run, goal):
@@ -70,12 +70,7 @@ def refine(
                 break
             first, needed = options[0], options[-1]
             if seconds * min(needed.cost, 2 * first.cost) > patience:
-                cost = f", and about {seconds * needed.cost:.0g} s" * (needed.cost < np.inf)
-                wait = f"To wait for a finer run, give {written(first.solver)}."
-                reason = (
-                    f"that would take {needed.needs}{cost}. {wait * (first.job is job_for(run))}"
-                )
-                reason = " ".join(record_of(run).causes) or reason.strip()
+                reason = " ".join(record_of(run).causes) or _too_long(options, seconds, run)
                 break
             limit = min(2 * patience, _LEAST_WAIT + 3 * seconds * first.cost)
             run = attempts.run(first.solver, first.job, most_seconds=limit)
@@ -85,10 +80,21 @@ def refine(
         raise
     except (SolverError, TooLarge, Unsuitable) as error:
         reason = " ".join(record_of(best).causes) or f"a finer run failed: {error}"
-    except KeyboardInterrupt as error:
-        error.trajectory = best  # type: ignore[attr-defined]
+    except (Exception, KeyboardInterrupt) as error:
+        error.trajectory = best  # type: ignore[union-attr]
         raise
     return Outcome(best, _shortfall(best, goal, reason, least.bars))
+
+
+def _too_long(options: list[Finer], seconds: float, run: Trajectory) -> str:
+    first, needed = options[0], options[-1]
+    cost = f", and about {seconds * needed.cost:.0g} s" if needed.cost < np.inf else ""
+    wait = (
+        f" To wait for a finer run, give {written(first.solver)}."
+        if first.solver != run.solver
+        else ""
+    )
+    return f"that would take {needed.needs}{cost}.{wait}"
 
 
 def _shortfall(best: Trajectory, goal: Goal, reason: str, bars: str) -> str:

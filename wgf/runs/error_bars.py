@@ -44,10 +44,10 @@ def error_bars(run: Trajectory) -> dict[str, Array]:
     """Estimate the distance of the risk, the energy and each observable from the flow's.
 
     A run that `solve` has checked has them already. For another, it solves the problem again a
-    few times, at other resolutions and with other seeds. The bars
-    cover the error in space and in time, and four standard errors of any sampling. They are
-    infinite if the run has met a blind spot, of which there is a warning. The result stays
-    with the run as ``run.error_bars``, and `save` stores it.
+    few times, at other resolutions and with other seeds. The bars cover the error in space and in
+    time, and four standard errors of any sampling. They are infinite if the run has met a blind
+    spot, of which there is a warning. The result stays with the run as ``run.error_bars``, and
+    `save` stores it.
 
     Returns
     -------
@@ -119,9 +119,8 @@ def estimate(run: Trajectory, rough: bool = False, in_w2: bool = True) -> Estima
     causes += with_remedies(doubts, job.flow, solver, record)
     size = np.abs(np.nan_to_num(values, posinf=0)).max(0)
     size[:2] += job.flow.energy.mean_field.magnitude
-    round_off = max(_ROUND_OFF, 10 * job.flow.round_off) * np.append(
-        size, [run.times[-1]] * crossed + [0.0]
-    )
+    size = np.append(size, [run.times[-1]] * crossed + [0.0])  # For the crossing, and for W2.
+    round_off = max(_ROUND_OFF, 10 * job.flow.round_off) * size
     total = unknown if causes else sum(parts) + round_off
     count, width = values.shape
     crossing = float(total[-1, width]) if crossed else None
@@ -136,10 +135,8 @@ def estimate(run: Trajectory, rough: bool = False, in_w2: bool = True) -> Estima
 
 def _as_judged(bars: Array, flow: Flow, record: Record) -> Array:
     """Without W2, and without the bars that no resolution would make small."""
-    bars, (count, width) = (
-        np.nan_to_num(bars[:, :-1], nan=np.inf, posinf=np.inf),
-        record.values.shape,
-    )
+    count, width = record.values.shape
+    bars = np.nan_to_num(bars[:, :-1], nan=np.inf, posinf=np.inf)
     bars[:count, :width][~np.isfinite(record.values)] = 0
     if len(bars) > count:  # However good the time of a sudden crossing is, a frame there is not.
         bars[count - 1] = bars[:count, width] = 0

@@ -72,10 +72,8 @@ def excess_of(run: Trajectory, goal: Goal, rough: bool) -> Excess:
 
 def _faults(run: Trajectory, goal: Goal) -> Doubt:
     """The blind spots that are the library's fault. The others come of the user's own settings."""
-    rule, chosen = (
-        job_for(run).flow.rule,
-        goal.in_time if has_own_atoms(run) else refines_in_space(run, goal),
-    )
+    rule = job_for(run).flow.rule
+    chosen = goal.in_time if has_own_atoms(run) else refines_in_space(run, goal)
     faults = Doubt.WINDOW | (~Doubt.SERIES if chosen else Doubt.NONE)
     return faults | Doubt.SERIES if rule is not None and not rule.given else faults
 
@@ -84,9 +82,11 @@ def _has_good_bars(run: Trajectory, goal: Goal) -> bool:
     """Whether a run from a file needs no second look."""
     if (errors := record_of(run).errors) is None or errors.causes:
         return False
-    if goal.accuracy is None and np.any(errors.sampling > 0):
-        return True
-    bars = _widest(errors.total)[:-1]
+    by_default = goal.accuracy is None
+    if by_default and (np.any(errors.sampling > 0) or not refines_in_space(run, goal)):
+        return True  # Its bars are mostly what the default does not bound.
+    frames = errors.total[:-1] if by_default and errors.crossing is not None else errors.total
+    bars = _widest(frames)[:-1]
     bars = bars if errors.crossing is None else np.append(bars, errors.crossing)
     return bool(np.all(bars <= goal.allowed(job_for(run), record_of(run), bars)))
 

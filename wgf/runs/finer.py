@@ -16,6 +16,7 @@ from wgf.solvers.protocol import Solver
 
 #: The most that one round refines along an axis and in time, since orders are only estimates.
 _MOST_IN_SPACE, _MOST_IN_TIME = 10.0, 30.0
+#: The rtol of moving cells that are refined for a barrier.
 _AT_A_BARRIER = 1e-5
 #: The blind spots that more cells may cure.
 _CURABLE = Doubt.FEATURE | Doubt.BARRIER | Doubt.PINNED

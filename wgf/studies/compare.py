@@ -6,17 +6,18 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from wgf._base import checks
-from wgf._base.errors import SolverError, Unsuitable, warn
+from wgf._base.errors import BlowUp, SolverError, Unsuitable, warn
 from wgf.geometry.measures import Atoms
 from wgf.problems.devices import on_device
 from wgf.problems.model import Model
 from wgf.problems.problem import Problem, as_flow, from_flow
 from wgf.runs.accuracy import refine
+from wgf.runs.collapse import timed
 from wgf.runs.finish import Attempts
 from wgf.runs.goal import Goal
 from wgf.runs.job import Job
 from wgf.runs.times import as_times
-from wgf.runs.trajectory import Trajectory
+from wgf.runs.trajectory import Trajectory, job_for
 from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
@@ -103,6 +104,12 @@ def compare(
         comparison = improved(runs, attempts) if fitted else Comparison(runs)
     except (Unsuitable, SolverError, KeyboardInterrupt) as error:
         error.runs = runs  # type: ignore[union-attr]
+        if isinstance(error, BlowUp) and for_defaults is not None and error.trajectory is not None:
+            # The time gets its bar, on the grid as it is.
+            dated = timed(error, Goal(None, False, False), Attempts(job_for(error.trajectory)))
+            assert isinstance(dated, BlowUp)
+            dated.runs = runs  # type: ignore[attr-defined]
+            raise dated from None
         raise
     comparison.skipped = skipped | comparison.skipped
     for name, run in comparison.runs.items():

@@ -54,7 +54,8 @@ class Comparison:
         self.skipped: dict[str, str] = {}
         for run in given:
             errors = record_of(run).errors
-            if (errors is None or errors.rough) and job_of(run) is not None and len(run.times):
+            wanting = errors is None or (errors.rough and not errors.causes)
+            if wanting and job_of(run) is not None and len(run.times):
                 estimate(run)
         self._findings = {
             (a, b): examine(self.runs[a], self.runs[b]) for a, b in combinations(self.runs, 2)
