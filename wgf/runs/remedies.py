@@ -52,8 +52,10 @@ def resolving_cells(flow: Flow, record: Record) -> tuple[int, ...] | None:
 
 def _ways(doubt: Doubt, flow: Flow, solver: Solver, record: Record | None) -> list[str]:
     if doubt is Doubt.FEATURE and record and (needed := resolving_cells(flow, record)):
+        grid = "FiniteVolume" if able(flow, ["finite_volume"]) else "JKO"
         return [
-            f"FiniteVolume(cells={needed})" if able(flow, ["finite_volume"]) else f"cells={needed}"
+            f"{grid}(cells={needed})",
+            *["wgf.stationary for the state at rest"] * (not flow.driven),
         ]
     others = [name for name in _SIGHTED.get(doubt, ()) if name != solver.name]
     ways = able(flow, others)
