@@ -26,7 +26,8 @@ def main(small: bool = False) -> Figure:
         V, space=wgf.Box((-2.4, 2.4), (-1, 1)), initial=crowd, terms=[wgf.terms.Cap(1)]
     )
     times = [0, 0.1, 0.2, 0.3] if small else [0, 1, 1.8, 2.6]
-    run = wgf.solve(problem, wgf.JKO(cells=(120, 50) if small else None), times)
+    # The pillar's edge is a staircase of cells, so no affordable grid has the times to 1%.
+    run = wgf.solve(problem, wgf.JKO(cells=(120, 50) if small else None), times, accuracy=False)
     highest = max(grid.density.max() for grid in run.measures)
     inside = max(grid.expect(lambda x: np.isinf(problem.V(x))) for grid in run.measures)
     print(f"highest density {highest:.6g}; mass in the pillar {inside:g}; {run.balance}")

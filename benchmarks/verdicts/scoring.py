@@ -97,6 +97,8 @@ def _called(function: Callable[[], Any], patience: float | None) -> _Call:
     except wgf.SolverError as error:
         outcome, message = "refused", f"{type(error).__name__}: {error}"
     except Exception as error:
+        if isinstance(error.__cause__, _OutOfTime):  # numba has made a SystemError of it.
+            return _Call("timed out", time.process_time() - started)
         meant = _is_a_refusal(error)
         outcome, message = ("unsuitable", str(error)) if meant else ("crashed", _described(error))
     return _Call(outcome, time.process_time() - started, message, result)

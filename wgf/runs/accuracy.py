@@ -50,7 +50,7 @@ def refine(
     try:
         for _ in range(_MOST_ROUNDS):
             started = seconds_worked()
-            excess = excess_of(run, goal, rough and goal.accuracy is None)
+            excess = excess_of(run, goal, rough and goal.accuracy is None, attempts.seconds(run))
             seconds = attempts.seconds(run) + seconds_worked() - started
             patience = patience or max(PATIENCE, _FIRST_RUNS * seconds)
             helped = excess.total < 0.8 * least.total or np.isinf(least.total)

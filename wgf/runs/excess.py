@@ -18,6 +18,8 @@ from wgf.solvers.protocol import written
 #: A user's own setting is too coarse if it errs by this many times the default accuracy, and by
 #: this share of a quantity's size.
 _TOO_COARSE, _NOTICEABLE = 10, 0.03
+#: The seconds that a finer run may take to show that.
+_WORTH_A_WARNING = 120.0
 
 
 class Excess(NamedTuple):
@@ -51,14 +53,17 @@ def refines_in_space(run: Trajectory, goal: Goal) -> bool:
     return goal.in_space and not keeps_its_atoms(run)
 
 
-def excess_of(run: Trajectory, goal: Goal, rough: bool) -> Excess:
-    """Give a run its bars. With `rough`, one companion is enough if it shows the run to be good."""
+def excess_of(run: Trajectory, goal: Goal, rough: bool, seconds: float) -> Excess:
+    """Give its bars to a run that took so many `seconds`.
+
+    With `rough`, one companion is enough if it shows the run to be good.
+    """
     # A fixed step may be too long for one companion to tell its error from that of the cells.
     found = estimate(run, rough=rough and not run.solver.settings().get("step"), in_w2=not rough)
     if found.rough and not (found.known and _weighed(run, Goal(None), found).total <= 1):
         found = estimate(run, in_w2=False)
     if found.known:
-        return _weighed(run, goal, found)._replace(warning=_too_coarse(run, goal, found))
+        return _weighed(run, goal, found)._replace(warning=_too_coarse(run, goal, found, seconds))
     record = record_of(run)
     if goal.accuracy is not None or found.doubts & _faults(run, goal):
         return Excess(np.inf)
@@ -112,7 +117,7 @@ def _weighed(run: Trajectory, goal: Goal, found: Estimate) -> Excess:
     return Excess._make([*ratios, listed, None])
 
 
-def _too_coarse(run: Trajectory, goal: Goal, found: Estimate) -> str | None:
+def _too_coarse(run: Trajectory, goal: Goal, found: Estimate, seconds: float) -> str | None:
     """A warning about the settings that the user gave. SGD is studied for its long steps.
 
     Companions of a coarse run may be so poor that its bars are far too wide. So the evidence is
@@ -129,6 +134,8 @@ def _too_coarse(run: Trajectory, goal: Goal, found: Estimate) -> str | None:
     in_space = given.space > given.time
     if in_space and job_for(run).flow.space.size > 1 and not solver.settings().get("cells"):
         return None  # So many neurons are a network of that width.
+    if seconds * RATIO ** solver.cost_in_space(job_for(run).flow) > _WORTH_A_WARNING:
+        return f"{written(solver)} may be too coarse, with the error bars {given.bars}."
     finer = solver.in_space(RATIO) if in_space else solver.in_time(RATIO**2)
     companions = Companions.of(job_for(run), record, frames := telling_frames(record), False)
     try:
