@@ -128,7 +128,8 @@ def _defaults(problem: Problem, end: float) -> tuple[Plans, dict[str, str]]:
     plans: Plans = {
         "particles": (line, Particles()),
         "finite_volume": (line, FiniteVolume()),
-        "jko": (line, JKO(order=2)),
+        # Under a cap, steps of order 2 are many more, as each cell that fills cuts them short.
+        "jko": (line, JKO(order=1 if flow.energy.internal.capped else 2)),
     }
     if flow.on_outer_and_angle and FiniteVolume().obstacle(flow) is None:
         # Atoms would be those of the particles, moved by the same equation.
