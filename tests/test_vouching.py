@@ -119,6 +119,21 @@ def test_a_level_that_is_only_grazed_is_found(level, time):
     assert run.crossing == pytest.approx(time, abs=1e-4)
 
 
+@pytest.mark.parametrize("solver", [FiniteVolume(), JKO(order=2)], ids=repr)
+@pytest.mark.parametrize("level", [1.9, 1.2, 0.7, 0.3])
+def test_the_frame_at_a_crossing_is_that_of_its_time(solver, level):
+    run = solve(wgf.problems.gaussian(), solver, [2], until=("mean", level))
+    assert run.observables["mean"] == pytest.approx([level], abs=1e-7)
+    assert abs(run.crossing - np.log(2 / level)) < run.error_bars["crossing"] < 2e-3
+
+
+def test_a_grid_finds_a_level_that_is_grazed_between_its_steps():
+    shaken = [Driven(lambda x, t: (x - np.sin(t)) ** 2 / 2)]
+    problem = cold_line(reach=4, temperature=0.2, terms=shaken)
+    run = unchecked(problem, FiniteVolume(step=0.2), [4], until=("mean", 0.7545))
+    assert 2.15 < run.crossing < 2.28
+
+
 def test_a_level_is_found_within_one_long_step():
     wave = {"wave": lambda x: np.sin(x) * x / 10}
     problem = Problem(lambda x: -x, space=Euclidean(1), initial=Atoms([0.0]), observables=wave)

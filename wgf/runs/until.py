@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from wgf._base import checks
@@ -13,6 +14,10 @@ from wgf.solvers.stepper import Frame, Stepper
 _FEWEST_SAMPLES, _MOST_SAMPLES = 100, 400
 #: A stretch is split here, so that a period which fits it does not fit its parts too.
 _OFF_CENTRE = 2**0.5 - 1
+
+
+#: Gives the frame at a time within the last step, by taking that step again.
+Redo = Callable[[float], Frame]
 
 
 class _Sample(NamedTuple):
@@ -83,12 +88,16 @@ class Until:
             if (now := min(stepper.time, target)) > self.latest.time:
                 frame = stepper.frame(now)
                 end = _Sample(now, self.margin(frame))
-                if (dip := self._dip(stepper, seen[-2:], end)) is not None:
-                    return self._locate(stepper, state, dip, stepper.frame(dip), step)
+                after, redo = stepper.state(), partial(self._again, stepper, state, step)
+                dip = self._dip(stepper, seen[-2:], end, redo, after)
+                if dip is not None and self.margin(there := redo(dip)) <= 0:
+                    return self._locate(redo, dip, there)
+                if dip is not None:  # Only the step's interpolant had crossed.
+                    stepper.restore(after)
                 if end.margin <= 0:
-                    return self._locate(stepper, state, now, frame, step)
+                    return self._locate(redo, now, frame)
                 self.rate = (end.margin - self.latest.margin) / (now - self.latest.time)
-                self.latest, state, seen = end, stepper.state(), [seen[-1], end]
+                self.latest, state, seen = end, after, [seen[-1], end]
                 if now == target:
                     return now, frame
             step(target)
@@ -102,11 +111,14 @@ class Until:
         """When the level would be crossed at the latest rate."""
         return self.latest.time - self.latest.margin / self.rate if self.rate < 0 else math.inf
 
-    def _dip(self, stepper: Stepper, earlier: list[_Sample], end: _Sample) -> float | None:
+    def _dip(
+        self, stepper: Stepper, earlier: list[_Sample], end: _Sample, redo: Redo, after: Array
+    ) -> float | None:
         """The first time found within the last step at which the level is crossed.
 
         A quantity may cross and come back between the ends of a step. So a stretch is split for
         as long as the quantity's curvature could take it to the level, or the stretch is long.
+        The stepper is left as it was, in the state `after` the step.
         """
         if stepper.estimated:  # Its noise would show a crossing at every scale.
             return None
@@ -127,29 +139,29 @@ class Until:
                 break
             time = a.time + _OFF_CENTRE * span
             middle = _Sample(time, self.margin(stepper.frame(time)))
+            if middle.margin == end.margin:  # Its steps land on frames, and have no interpolant.
+                middle = _Sample(time, self.margin(redo(time)))
+                stepper.restore(after)
             curvature = _curvature(a, middle, b)
             waiting += [(middle, b, curvature), (a, middle, curvature)]
         return None
 
-    def _locate(
-        self,
-        stepper: Stepper,
-        state: Array,
-        late: float,
-        last: Frame,
-        step: Callable[[float], None],
-    ) -> tuple[float, Frame]:
-        """Brent's method on the time, with the step taken again from `state` for each trial."""
+    @staticmethod
+    def _again(stepper: Stepper, state: Array, step: Callable[[float], None], time: float) -> Frame:
+        """The frame at a time, with the step taken again from `state`."""
+        stepper.restore(state)
+        while stepper.time < time:
+            step(time)
+        return stepper.frame(time)
+
+    def _locate(self, redo: Redo, late: float, last: Frame) -> tuple[float, Frame]:
+        """Brent's method on the time. The level has been crossed in `last`, the frame at `late`."""
         from scipy.optimize import brentq
 
         crossed = {late: last}
 
         def margin(time: float) -> float:
-            if time != late:
-                stepper.restore(state)
-                while stepper.time < time:
-                    step(time)
-            frame = last if time == late else stepper.frame(time)
+            frame = last if time == late else redo(time)
             if (value := self.margin(frame)) <= 0 and time > self.latest.time:
                 crossed[time] = frame
             # A noisy frame need not repeat, but the level had not been reached at the last check.
