@@ -1,15 +1,21 @@
 """Flows on which a grid, or a cut start, would err in the same way at every resolution."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.stats as st
-from cases import unchecked
 from scipy.integrate import solve_ivp
 
 import wgf
 from wgf import JKO, Atoms, Box, Euclidean, FiniteVolume, Interval, Particles, Problem, solve
 from wgf._base.doubts import Doubt
 from wgf.terms import Power, Radial
+
+
+def unchecked(*arguments, **options):
+    with warnings.catch_warnings(action="ignore", category=wgf.AccuracyWarning):
+        return solve(*arguments, accuracy=False, **options)
 
 
 def doubts(problem, solver, end):

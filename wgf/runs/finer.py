@@ -42,7 +42,10 @@ def finer_runs(run: Trajectory, goal: Goal, excess: Excess) -> list[Finer] | str
         job = replace(job, flow=flow.with_rule(rule))
         return [Finer(solver, job, rule.count / flow.rule.count, f"{rule.count:,} {rule.name}")]
     if causes:  # With no blind spot, companions have failed, perhaps only for being coarser.
-        if doubts & ~_CURABLE or not refines_in_space(run, goal) or record.header.sampled:
+        # Sharp bumps that a coarse grid holds and then lets go look as if they were unstable.
+        sharp = solver.settings().get("cells") and not flow.energy.internal.linear
+        curable = _CURABLE | Doubt.UNSTABLE if sharp else _CURABLE
+        if doubts & ~curable or not refines_in_space(run, goal) or record.header.sampled:
             return causes
         if (cells := resolving_cells(flow, record)) is not None:
             cost = (np.prod(cells) / np.prod(solver.settings()["cells"])) ** 1.25

@@ -17,7 +17,7 @@ from wgf.solvers.resolution import TOO_ROUGH, roughness
 
 #: No bar of an adaptive run is below this share of rtol times its quantity's range. Within a step
 #: the error comes and goes, so a companion's may be small just where the run's is not.
-_WITHIN_STEPS = 0.3
+_WITHIN_STEPS = 0.2
 #: Nor is that of an observable below a share of rtol times the largest of them, if the steps solve
 #: equations. Iterations stop short, and so break a symmetry: on a grid in the plane, and for blobs,
 #: whose coarser companions are not stiff enough to take such steps.
