@@ -51,7 +51,9 @@ def _covered(runs: list[Row]) -> str:
 
 def _cost(calls: list[Row]) -> str:
     """The median cost of a plain `solve` over that of a first guess that was good enough."""
-    ratios = [call["seconds"] / call["guess_seconds"] for call in calls if call.get("guess_good")]
+    # While a limit is set, the clock moves in ticks. A guess that takes none counts as very quick.
+    good = [call for call in calls if call.get("guess_good")]
+    ratios = [call["seconds"] / max(call["guess_seconds"], 1e-6) for call in good]
     return f"{np.median(ratios):.2f}" if ratios else ""
 
 
