@@ -47,6 +47,8 @@ class March:
     def reach(self, target: float) -> tuple[float, Frame]:
         """The time and the frame at `target`, or where the level is crossed before it."""
         stepper = self.stepper
+        # Counting from each frame makes a resumed run look at its energy after the same steps.
+        self._calls, self._mark = 0, (stepper.time, self._mark[1])
         if not target or self.has_crossed(self.first):
             return 0.0, self.first
         if self.until and target > self.until.latest.time:
