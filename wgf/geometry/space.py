@@ -184,7 +184,9 @@ class Space:
 
     def wrap(self, x: Array) -> Array:
         """Periodic coordinates, brought into their first period."""
-        return x % self.period if self.period else x
+        if not (period := self.period):
+            return x
+        return np.clip(x - period * np.floor(x / period), 0, period)  # Much quicker than %.
 
     def tangent(self, x: Array, v: Array) -> Array:
         """The part of each vector v that is tangent to the space at x."""

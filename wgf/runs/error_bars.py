@@ -28,9 +28,9 @@ _ROUND_OFF = 1e-12
 class Estimate(NamedTuple):
     """A run's bars by their source, as a goal judges them.
 
-    The columns are the quantities, and then any crossing time. The rows are the frames, but at a
-    crossing each companion is read at its own. If the bars are not `known`, `doubts` has any blind
-    spots that are the reason.
+    The columns are the quantities, and then any crossing time. The rows are the frames, and then
+    any crossing, where each companion is read at its own. If the bars are not `known`, `doubts`
+    has any blind spots that are the reason.
     """
 
     parts: Parts
@@ -138,8 +138,7 @@ def _as_judged(bars: Array, flow: Flow, record: Record) -> Array:
     count, width = record.values.shape
     bars = np.nan_to_num(bars[:, :-1], nan=np.inf, posinf=np.inf)
     bars[:count, :width][~np.isfinite(record.values)] = 0
-    if len(bars) > count:  # However good the time of a sudden crossing is, a frame there is not.
-        bars[count - 1] = bars[:count, width] = 0
+    bars[:count, width:] = 0  # Only the row of a crossing has a time.
     if starts_infinite(flow):
         bars[:count, 1][record.columns.time == flow.start_time] = 0
     return bars

@@ -20,6 +20,8 @@ from wgf.solvers.protocol import written
 _TOO_COARSE, _NOTICEABLE = 10, 0.03
 #: The seconds that a finer run may take to show that.
 _WORTH_A_WARNING = 120.0
+#: A crossing is sudden if its frame would need the time to be this many times as well known.
+_SUDDEN = 30
 
 
 class Excess(NamedTuple):
@@ -111,10 +113,22 @@ def _weighed(run: Trajectory, goal: Goal, found: Estimate) -> Excess:
     room = goal.allowed(job, record, _widest(total))
     chance = _widest(np.nan_to_num(parts.sampling + parts.noise, posinf=0))
     room = room if absolute else np.fmax(room, chance)
+    if run.crossing is not None and not absolute and _is_sudden(total / room):
+        for part in (total, *each):
+            part[-2] = 0
     ratios = [float(_widest(part / room).max()) for part in (total, *each)]
     named = zip([*record.header.quantities, "crossing"], _widest(total), _widest(total / room))
     listed = ", ".join(f"{name} {bar:.1e}" for name, bar, ratio in named if ratio > 1)
     return Excess._make([*ratios, listed, None])
+
+
+def _is_sudden(ratios: Array) -> bool:
+    """Whether the last frame, at its own time, is beyond what a good time of crossing can give.
+
+    That frame then stands for the moment of the crossing. Until the time is good, it cannot be told.
+    """
+    frame, crossing = ratios[-2].max(), ratios[-1, -1]
+    return bool(crossing > 1 or frame > max(1, _SUDDEN * crossing))
 
 
 def _too_coarse(run: Trajectory, goal: Goal, found: Estimate, seconds: float) -> str | None:

@@ -19,13 +19,13 @@ from wgf.solvers.protocol import Solver
 
 #: It is no whole number, so that the grids share no edge.
 RATIO = 1.7
-#: The orders in space that are believed. A higher one may be an accident.
-LOWEST_ORDER, HIGHEST_ORDER = 0.5, 2.0
+#: The lowest order in space that is believed. One above the solver's own may be an accident.
+LOWEST_ORDER = 0.5
 #: What the extrapolated errors are multiplied by, which the study in the benchmarks bears out.
 SAFETY = 2.0
-#: That for one companion, whose order 1 already leaves most runs a wide margin.
+#: That for one companion, for which half the solver's order already leaves most runs a wide margin.
 _MARGIN = 1.25
-#: With one companion, no bar after the start is below this share of the quantity's largest.
+#: Where errors follow no known law, no bar after the start is below this share of the largest.
 _SPREAD = 0.3
 
 
@@ -58,13 +58,18 @@ def by_one_companion(companions: Companions, solver: Solver, in_space: bool) -> 
     flow, ratio = companions.job.flow, RATIO**2
     coarse = solver.in_space(1 / ratio) if in_space else solver
     coarse = coarse.in_time(factor_in_time(solver, flow, ratio**-2))
-    share = (SAFETY if _is_irregular(flow, solver) else _MARGIN) / (ratio - 1)
+    margin = SAFETY if _is_irregular(flow, solver) else _MARGIN
+    share = margin / (ratio ** (solver.order_in_space(flow) / 2) - 1)
     bars = share * companions.widened(companions.own.gaps(companions.run(coarse)))
-    # Its error may change sign at another time than the run's, and no second companion shows that.
-    later = companions.times > flow.start_time
-    frames = bars[: len(later)]
-    frames[later] = np.fmax(frames[later], _SPREAD * np.fmax.reduce(frames[later], initial=0.0))
+    bars = _levelled(companions, bars)
     return Parts.of(space=bars) if in_space else Parts.of(time=bars)
+
+
+def _levelled(companions: Companions, bars: Array) -> Array:
+    """For a companion whose error may change sign at quite another time than the run's."""
+    later, bars = np.flatnonzero(companions.times > companions.job.flow.start_time), bars.copy()
+    bars[later] = np.fmax(bars[later], _SPREAD * np.fmax.reduce(bars[later], initial=0.0))
+    return bars
 
 
 def factor_in_time(solver: Solver, flow: Flow, gain: float) -> float:
@@ -81,10 +86,12 @@ def by_refinement(companions: Companions, solver: Solver, in_space: bool) -> Par
     if in_space:
         middle, coarse = companions.run(solver.in_space(1 / RATIO)), solver.in_space(RATIO**-2)
         coarsest = companions.run(coarse)
-        highest = HIGHEST_ORDER / 2 if _is_product(flow, solver) else HIGHEST_ORDER
+        highest = 1 if _is_product(flow, solver) else solver.order_in_space(flow)
         space = _extrapolated(companions, own.gaps(middle), middle.gaps(coarsest), highest)
-        space *= SAFETY if _is_irregular(flow, solver) else 1
-    return Parts.of(space=space, time=error_in_time(companions, coarse, coarsest))
+    time = error_in_time(companions, coarse, coarsest)
+    if _is_irregular(flow, solver):
+        space, time = SAFETY * _levelled(companions, space), _levelled(companions, time)
+    return Parts.of(space=space, time=time)
 
 
 def _is_product(flow: Flow, solver: Solver) -> bool:
@@ -93,9 +100,7 @@ def _is_product(flow: Flow, solver: Solver) -> bool:
 
 
 def _is_irregular(flow: Flow, solver: Solver) -> bool:
-    """Whether the error varies with where in its cell a kink or a front lies, by no power law."""
-    mean_field, capped = flow.energy.mean_field, flow.energy.internal.capped
-    return not mean_field.smooth or mean_field.steep or capped or _is_product(flow, solver)
+    return not solver.is_regular(flow) or _is_product(flow, solver)
 
 
 def _extrapolated(companions: Companions, near: Array, far: Array, highest: float) -> Array:

@@ -32,6 +32,7 @@ def with_shared_errors(
     at_frames = np.ix_(range(len(frames)), [*range(width := len(record.header.quantities)), -1])
     if isinstance(first, Density) and "masses" in record.header.shapes and record.constants:
         space[at_frames] = np.maximum(space[at_frames], _within_a_cell(job, record, frames))
+    start = job.flow.start_time
     settings, values = solver.settings(), np.nan_to_num(record.values, posinf=0)
     rtol = (
         0.0 if settings.get("step") and not isinstance(first, Grid) else settings.get("rtol") or 0
@@ -40,6 +41,8 @@ def with_shared_errors(
         values[0] if record.origin is None else np.nan_to_num(record.origin.values, posinf=0)
     )
     time[:, :width] += _WITHIN_STEPS * rtol * np.abs(values - first_values).max(0)
+    # A crossing is located to 1e-9 of its time.
+    time[:, width:-1] += (_WITHIN_STEPS * rtol + 2e-9) * (record.columns.time[-1] - start)
     blobs = job.flow.diffusive and isinstance(first, Atoms)
     unsolved = _ON_A_GRID if isinstance(first, Grid) else _FOR_BLOBS * blobs
     time[:, 2:width] += unsolved * rtol * np.abs(values[:, 2:]).max(initial=0)

@@ -102,6 +102,18 @@ class Solver(ABC):
         """The power of the step with which the error falls."""
         return getattr(self, "order", 1)
 
+    def order_in_space(self, flow: Flow) -> float:
+        """The power of `in_space`'s factor with which the error falls."""
+        return 2
+
+    def is_regular(self, flow: Flow) -> bool:
+        """Whether the error keeps to those powers.
+
+        It does not where it varies with the place of a kink or a front within its cell.
+        """
+        mean_field = flow.energy.mean_field
+        return mean_field.smooth and not (mean_field.steep or flow.energy.internal.capped)
+
     def cost_in_space(self, flow: Flow) -> float:
         """The power of `in_space`'s factor with which the cost of a run grows."""
         mean_field, cells = flow.energy.mean_field, getattr(self, "cells", None)

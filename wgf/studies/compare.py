@@ -92,7 +92,8 @@ def compare(
                 if goal is None:
                     continue
                 brief = solvers is None and goal.accuracy is None
-                patience = seconds_for(attempts[name], solver) if brief else None
+                others = (run for other, run in runs.items() if other != name)
+                patience = seconds_for(attempts[name], others) if brief else None
                 runs[name], shortfall = refine(
                     runs[name], goal, attempts[name], patience=patience, rough=False
                 )

@@ -4,8 +4,10 @@ A run is only ever set aside for what it says about itself, and never for disagr
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+
+import numpy as np
 
 from wgf._base.doubts import Doubt
 from wgf._base.errors import SolverError, TooLarge, Unsuitable
@@ -23,23 +25,26 @@ from wgf.studies.comparison import Comparison, verdict_of
 from wgf.studies.pairs import is_sampled
 
 #: Beside finite volumes, another solver gets this many steps: some tens of seconds with its bars.
-_MOST_STEPS, _MOST_LANGEVIN_STEPS = 20_000, 6_000
+_MOST_STEPS, _MOST_LANGEVIN_STEPS = 20_000, 4_000
 _MOST_STEPS_IN_THE_PLANE = 3000
 #: Langevin's atoms times their steps, which is a few seconds; and the atoms that count the steps.
 _LANGEVIN_WORK, _PILOT = 3e7, 2000
+#: A driven V is not tabulated, which makes a step about this many times as dear.
+_DRIVEN_COST = 10
 #: A coarse run is made this many times as fine, in this many rounds at most.
 _FINER, _ROUNDS = 2.3, 2
-#: The seconds that a finer run may take, on a line and elsewhere. Finite volumes get more.
-_ON_A_LINE, _ELSEWHERE = 6.0, 40.0
+#: The seconds that a finer run may take, on a line and elsewhere, if two sound runs are at hand.
+_ON_A_LINE, _ELSEWHERE = 3.0, 30.0
+#: Those of finite volumes on a line without diffusion, where a narrow bump may take many steps.
+_COLD_GRID = 6.0
 
 
-def seconds_for(attempts: Attempts, solver: Solver) -> float:
-    """How long to wait for a finer run of a default solver, beside which there are others."""
-    flow = attempts.job.flow
-    seconds = _ELSEWHERE if flow.line is None else _ON_A_LINE
-    return seconds * (
-        1.5 if isinstance(solver, FiniteVolume) or FiniteVolume().obstacle(flow) else 1
-    )
+def seconds_for(attempts: Attempts, runs: Iterable[Trajectory]) -> float:
+    """How long to wait for a finer run of a default solver, given the other `runs` so far."""
+    sound = sum(not record_of(run).causes for run in runs)
+    if attempts.job.flow.line is None:
+        return _ELSEWHERE * (1 if sound >= 2 else 2)
+    return _ON_A_LINE * (1 if sound >= 2 else 5)
 
 
 def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
@@ -51,6 +56,8 @@ def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
         or flow.space.is_bounded_plane
     ):
         return _in_the_plane(attempts, solver)
+    if isinstance(solver, FiniteVolume) and not (flow.diffusive or Particles().obstacle(flow)):
+        return attempts.run(solver, most_seconds=_COLD_GRID)
     if isinstance(solver, FiniteVolume) or FiniteVolume().obstacle(flow) is not None:
         return attempts.run(solver)
     stepper = solver.start(flow, end)
@@ -61,7 +68,8 @@ def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
     usual = stepper.solver.settings()["n"]
     if usual > _PILOT and flow.start_density is not None:
         steps = attempts.run(replace(solver, n=_PILOT), most_steps=_MOST_LANGEVIN_STEPS).steps
-        solver = replace(solver, n=min(usual, int(round(_LANGEVIN_WORK / (steps + 1), -3))))
+        cost = (steps + 1) * (_DRIVEN_COST if flow.energy.mean_field.driven else 1)
+        solver = replace(solver, n=int(np.clip(round(_LANGEVIN_WORK / cost, -3), _PILOT, usual)))
     return attempts.run(solver, most_steps=2 * _MOST_LANGEVIN_STEPS)
 
 
@@ -133,6 +141,6 @@ def _refined(attempts: Attempts, run: Trajectory) -> Trajectory:
     else:
         finer = solver.refined(_FINER)
     try:
-        return attempts.run(finer, job_of(run), most_seconds=2 * seconds_for(attempts, solver))
+        return attempts.run(finer, job_of(run), most_seconds=seconds_for(attempts, []))
     except (SolverError, TooLarge, Unsuitable):
         return run

@@ -135,15 +135,15 @@ class _AtTime(OneBody):
 
     def on_grid(self, cells: Density) -> CellForm:
         # V is called afresh at each step, so it gets one point in a cell.
-        points = centres(cells.axis_edges)
-        at = lru_cache(3)(lambda time: self.at(time).V(points))
-        return lambda masses, time: (dot(masses.ravel(), at(time)), at(time).reshape(masses.shape))
+        points, shape = centres(cells.axis_edges), cells.masses.shape
+        return _linear(lambda time: self.at(time).V(points).reshape(shape))
 
     def on_cells(self, edges: Array) -> CellForm:
         nodes, shares = cell_nodes(edges)
+        return _linear(lambda time: shares @ self.at(time).V(nodes.ravel()).reshape(nodes.shape))
 
-        def form(masses: Array, time: float) -> tuple[float, Array]:
-            means = shares @ self.at(time).V(nodes.ravel()).reshape(nodes.shape)
-            return dot(masses, means), means
 
-        return form
+def _linear(psi_at: Callable[[float], Array]) -> CellForm:
+    """The form of a potential. A step reads it several times at each of its two ends."""
+    at = lru_cache(3)(psi_at)
+    return lambda masses, time: (dot(masses.ravel(), at(time).ravel()), at(time))

@@ -8,7 +8,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf.geometry.grid import cell_means, centres, same_edges
-from wgf.geometry.measures import Cells, Density, cell_nodes
+from wgf.geometry.measures import Cells, Density, cell_nodes, trusted_cells
 from wgf.geometry.space import Space, dot
 from wgf.kernels.base import (
     NO_CORRECTION,
@@ -366,7 +366,8 @@ class Sum(Functional):
         return Factors(no_factors(edges).left, sum(matrices[1:], matrices[0]))
 
     def on_cells(self, edges: Array) -> CellForm:
-        return _added([term.on_cells(edges) for term in self.terms])
+        cells = trusted_cells(edges, np.diff(edges), None)
+        return _added([term.on(cells) for term in self.terms])
 
     def visits_cell_pairs(self) -> bool:
         return any(term.visits_cell_pairs() for term in self.terms)

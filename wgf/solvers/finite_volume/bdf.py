@@ -83,6 +83,7 @@ class BdfSteps(GridStepper):
     def __init__(self, flow: Flow, duration: float, solver: Solver, first: Density) -> None:
         super().__init__(flow, duration, solver, first)
         self.mean_field, masses = cell_form(flow, first), self.masses
+        self.driven_terms = flow.energy.mean_field.driven_part().on(first)
         self.log_volumes = flow.energy.internal.log_volumes(first.axis_edges[-1])
         self.size, self.known, self.slope = self.first_size, 0, 0.0
         self.narrowest = 1.5 * max(axis.width for axis in self.axes)
@@ -236,7 +237,7 @@ class BdfSteps(GridStepper):
         if self.measured:
             # The slope at the start may be infinite, so the first step goes by its end.
             self.slope += dt * mean_rate(before.slope if self.steps else after.slope, after.slope)
-            self.work += self.flow.work(self.cells(self.masses), new, self.time, later)
+            self.work += self._work(trial.masses, later) if self.flow.driven else 0.0
             self.watch = self.watch.after(after.slope)
         if self.seeds.size:
             self.seeds = tails.grown(self.seeds, trial.masses, dt * self.last_growth)
@@ -245,6 +246,16 @@ class BdfSteps(GridStepper):
         self.time, self.steps = later, self.steps + 1
         self.size = min(fixed, 2 * dt) if fixed else dt * factor
         self.known = min(known + 1, 2 if fixed else kernels.ORDER)
+
+    def _work(self, masses: Array, later: float) -> float:
+        """`Flow.work` for the step to these masses, from the terms that the step has just read."""
+        internal, total = self.flow.energy.internal, 0.0
+        early, late = (self.flow.start_time + time for time in (self.time, later))
+        heating = internal.at(late).temperature - internal.at(early).temperature
+        for end in (self.masses, masses):
+            total += self.driven_terms(end, late)[0] - self.driven_terms(end, early)[0]
+            total += heating and heating * internal.entropy(self.cells(end))
+        return total / 2
 
     def frame(self, time: float) -> Frame:
         cells, now, energy = self.cells(self.masses), self.reading, self.flow.energy

@@ -21,6 +21,10 @@ def _along(closed: Array, deviation: float, periodic: bool) -> Any:
     """
     from scipy.sparse import csr_array
 
+    # On whole numbers a Gaussian has less than its variance, by Poisson's summation formula. That
+    # would slow the flow by 2e-4 on any grid.
+    waves = 2 * (np.pi * deviation) ** 2
+    deviation *= 1 + 2 * waves * np.exp(-waves)
     reach = int(np.ceil(_REACH * deviation))
     steps = np.arange(-reach, reach + 1)
     weights = np.exp(-((steps / (deviation + 1e-100)) ** 2) / 2)

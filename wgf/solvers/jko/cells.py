@@ -128,9 +128,15 @@ class MovingCells(Lagrangian):
         load[0], load[-1] = 1.0, -1.0
         response = chain.solve_on_face(rows, load, self.active, self.no_bounds)
         push = (d[-1] - d[0] - room) / (response[0] - response[-1])
-        return d + response * push, load * push
+        d = d + response * push
+        d[-1] = d[0] + room  # Exactly, since any overlap is multiplied by the whole pressure.
+        return d, load * push
 
-    def _within(self, rows: Array, load: Array, bound: Array, room: float) -> tuple[Array, bool]:
+    def _within(self, rows: Array, load: Array, x: Array) -> tuple[Array, bool]:
+        """The step from x under all the constraints, and whether those in force changed."""
+        bound, room = chain.bounds(x, *self.limits), self.period - (x[-1] - x[0])
+        # Closing a gap of round-off against the pressure would swamp the last of the descent.
+        room *= abs(room) > 1e-14 * self.period
         d, changed = chain.solve_within(rows, load, self.active, bound)
         closed = bool(self.period) and bool(d[-1] - d[0] > room)
         changed, self.closed = changed or closed != self.closed, closed
@@ -138,17 +144,13 @@ class MovingCells(Lagrangian):
             load = load + self._close(rows, d, room)[1]
             d, again = chain.solve_within(rows, load, self.active, bound)
             if not again:
+                d[-1] = d[0] + room
                 break
         return d, changed
 
     def direction(self, point: Iterate, tau: float, gradient: Array) -> tuple[Array, bool]:
-        x, self.rows = (
-            point.x,
-            chain.hessian(self.masses, point.stiffness, point.curvature, 1 / tau, True),
-        )
-        return self._within(
-            self.rows, -gradient, chain.bounds(x, *self.limits), self.period - (x[-1] - x[0])
-        )
+        self.rows = chain.hessian(self.masses, point.stiffness, point.curvature, 1 / tau, True)
+        return self._within(self.rows, -gradient, point.x)
 
     def precondition(self, point: Iterate, tau: float, vector: Array) -> Array:
         d = chain.solve_on_face(self.rows, vector, self.active, self.no_bounds)
@@ -179,9 +181,7 @@ class MovingCells(Lagrangian):
         x, instant = point.x, 1e-3 * tau
         rows = chain.hessian(self.masses, point.stiffness, point.curvature, 1 / instant, False)
         self.reset()
-        bound = chain.bounds(x, *self.limits)
-        d = self._within(rows, -point.gradient, bound, self.period - (x[-1] - x[0]))[0]
-        return self.square(d) / instant**2
+        return self.square(self._within(rows, -point.gradient, x)[0]) / instant**2
 
     def costs(self, path: list[Array]) -> Array:
         """Edges keep their order, so that is their own coupling's cost. POT measures the last."""

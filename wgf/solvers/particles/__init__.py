@@ -57,11 +57,17 @@ class Particles(Solver):
     def order_in_time(self, flow: Flow) -> float:
         return 2 if flow.brownian or not flow.energy.mean_field.smooth else 4
 
+    def order_in_space(self, flow: Flow) -> float:
+        return 1 if _has_blobs(flow) else 2
+
+    def is_regular(self, flow: Flow) -> bool:
+        return super().is_regular(flow) and not _has_blobs(flow)
+
     def obstacle(self, flow: Flow) -> str | None:
         internal, space = flow.energy.internal, flow.space
         if internal.capped or flow.energy.mean_field.obstacles:
             return "Particles cannot hold a Cap, or stay out of a place where V is infinite."
-        if flow.diffusive and not internal.linear:
+        if _has_blobs(flow):
             if space.size > 2 or space.axes is None:
                 return (
                     f"For nonlinear diffusion Particles need a line or a plane, but it is {space}."
@@ -109,6 +115,10 @@ class Particles(Solver):
         if self.n is None and self.step is None:
             langevin.refuse_if_stiff()
         return langevin
+
+
+def _has_blobs(flow: Flow) -> bool:
+    return flow.diffusive and not flow.brownian
 
 
 def _default_count(flow: Flow, duration: float) -> int:
