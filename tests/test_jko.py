@@ -8,6 +8,7 @@ import wgf
 from wgf import JKO, Atoms, problems
 from wgf.problems.problem import as_flow
 from wgf.solvers.jko.atoms import MovingAtoms
+from wgf.solvers.jko.cells import MovingCells
 
 
 @coarse
@@ -94,3 +95,19 @@ def test_a_capped_crowd_on_the_circle_gathers_in_one_full_block():
     run = solve(problem, wgf.JKO(), [4, 12])
     assert run.observables["order"][-1] == pytest.approx(2 * np.sin(0.5), abs=5e-3)
     assert run.measures[-1].density.max() == pytest.approx(1, abs=1e-6)
+
+
+def test_entropic_steps_have_no_error_that_is_the_same_on_every_grid():
+    box = wgf.Box((-2.5, 2.5), (-2.5, 2.5))
+    start = st.multivariate_normal([0.5, 0], 0.16)
+    problem = wgf.Problem(lambda x: x @ x / 2, space=box, initial=start, temperature=0.16)
+    run = wgf.solve(problem, wgf.JKO(cells=100, order=2), [1.0], accuracy=False)
+    # With the variance that a Gaussian has on whole cells, this is off by 6e-5.
+    assert run.observables["mean_0"] == pytest.approx([0.5 / np.e], abs=2e-5)
+
+
+def test_a_density_that_fills_the_circle_takes_few_iterations_a_step(monkeypatch):
+    calls, evaluate = [], MovingCells.evaluate
+    monkeypatch.setattr(MovingCells, "evaluate", lambda *a: calls.append(1) or evaluate(*a))
+    run = solve(problems.kuramoto(2, 0.5, lambda x: 1 + 0.01 * np.cos(x)), JKO(), [0.5])
+    assert len(calls) < 3 * run.steps

@@ -105,7 +105,7 @@ class Network(Regressor):
             raise SolverError(
                 f"Gradient descent is unstable at step size {step:.3g}: the risk rose from "
                 f"{risks[0, 0]:.3g} to {risks[:, k].max():.3g} in {k} steps. "
-                "Pass a smaller step, or a larger alpha."
+                "Pass a smaller step."
             )
         self.weights_, self.step_, (self.risk_, self.linear_risk_) = weights, step, risks
         self._layer, self._shift, self._columns = layer, shift, column_names(X)

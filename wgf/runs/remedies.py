@@ -1,5 +1,7 @@
 """The ways out that a message names. Each is for a solver that takes the problem."""
 
+import math
+
 from wgf._base.doubts import Doubt
 from wgf.files.record import Record
 from wgf.geometry.grid import Grid
@@ -7,6 +9,8 @@ from wgf.problems.flow import Flow
 from wgf.solvers.protocol import Solver, able
 from wgf.solvers.resolution import cells_needed
 
+#: A larger grid than this would take hours, and is not worth naming.
+_MOST_CELLS = 4_000_000
 #: For a blind spot, the solvers that do not have it.
 _SIGHTED = {
     Doubt.FEATURE: ["finite_volume"],
@@ -53,10 +57,9 @@ def resolving_cells(flow: Flow, record: Record) -> tuple[int, ...] | None:
 def _ways(doubt: Doubt, flow: Flow, solver: Solver, record: Record | None) -> list[str]:
     if doubt is Doubt.FEATURE and record and (needed := resolving_cells(flow, record)):
         grid = "FiniteVolume" if able(flow, ["finite_volume"]) else "JKO"
-        return [
-            f"{grid}(cells={needed})",
-            *["wgf.stationary for the state at rest"] * (not flow.driven),
-        ]
+        fine = f"{grid}(cells={needed})"
+        way = fine if math.prod(needed) <= _MOST_CELLS else "a smaller space around the feature"
+        return [way, *["wgf.stationary for the state at rest"] * (not flow.driven)]
     others = [name for name in _SIGHTED.get(doubt, ()) if name != solver.name]
     ways = able(flow, others)
     if "finite_volume" in others and flow.space.axes and not flow.space.is_bounded:

@@ -56,12 +56,13 @@ def unresolved(flow: Flow, time: float, span: Array, resolution: Array | float) 
 
 
 def missed_widths(
-    energy: Energy, cells: Density, *earlier: Density, anywhere: bool = False
+    energy: Energy, cells: Density, *earlier: Density, anywhere: bool = False, filled: bool = False
 ) -> Array | None:
     """For a grid in the plane that misses a feature of V: the cells' widths that would resolve it.
 
     A feature matters if it lies in the range of the mass, now or `earlier`, or else `anywhere`;
     and if it holds a thousandth of the mass, or adds as much to the time that it takes to spread.
+    With `filled`, the widths also resolve the density that gathers in a deep well.
     """
     from scipy.ndimage import maximum_filter
 
@@ -88,7 +89,9 @@ def missed_widths(
         depths = np.abs(spots.heights) / (heat + 0.1 * fall * sizes / spread)
         missed &= (sizes / spread) ** np.where(spots.long, 1, 2) * np.expm1(depths) > 1e-3
     missed &= ~maximum_filter(psi == np.inf, 3)[_cells_at(cells, spots.places)]  # A closed wall.
-    return np.minimum(spots.widths[missed].min(0) / (2 * _ACROSS), widths) if missed.any() else None
+    narrowing = np.maximum(1.5 * np.sqrt(depths) * (spots.heights < 0), 1)[:, None] if filled else 1
+    wanted = (spots.widths / (2 * _ACROSS * narrowing))[missed]
+    return np.minimum(wanted.min(0), widths) if missed.any() else None
 
 
 def _cells_at(cells: Density, places: Array) -> tuple[Array, ...]:

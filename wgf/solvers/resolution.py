@@ -65,7 +65,8 @@ def _of_the_grid(flow: Flow, time: float, first: Density, cells: Density) -> Dou
 
 def cells_needed(flow: Flow, time: float, first: Density, cells: Density) -> tuple[int, ...] | None:
     """If a grid in the plane has missed a feature of V by this time, one that would resolve it."""
-    found = [missed_widths(energy, cells, first) for energy in flow.energies_until(time)]
+    energies = flow.energies_until(time)
+    found = [missed_widths(energy, cells, first, filled=True) for energy in energies]
     if not (missed := [widths for widths in found if widths is not None]):
         return None
     counts = np.ptp(flow.space.corners, axis=0) / np.min(missed, axis=0)

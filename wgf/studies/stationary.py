@@ -181,8 +181,8 @@ def _end(flow: Flow, tolerance: float, n: Any) -> _End:
     if not settled:
         error = stepper.failure(
             "the flow has still not settled",
-            "It may have no stationary state, be at a critical point, or be held by a barrier too "
-            "high to cross. Raise tolerance, or start it in the lowest well.",
+            "It may have no stationary state. If a barrier holds it, start it in the lowest well. "
+            "The last state is this error's measure.",
         )
         error.measure = measure  # type: ignore[attr-defined]
         raise error

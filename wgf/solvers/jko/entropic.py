@@ -138,8 +138,6 @@ class EntropicSteps(Stepper):
 
     def _way_out(self) -> str:
         flow, internal = self.flow, self.internal
-        if self.fixed_step and not internal.is_fast:
-            return f"Leave out step={self.fixed_step:g}, so that the cells set it."
         if internal.is_fast and flow.start_density and not flow.energy.mean_field.obstacles:
             return "Leave out cells, so that JKO moves its own."
         return alternatives(flow, but="jko")
