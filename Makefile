@@ -7,7 +7,7 @@ demo: .venv/ready
 	.venv/bin/wgf compare --output results
 
 test: .venv-dev/ready
-	.venv-dev/bin/python -m pytest -q -n 2 --dist loadfile
+	.venv-dev/bin/python -m pytest -q -n 2 --dist worksteal
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .

@@ -61,7 +61,7 @@ def test_particles_and_jko_agree_on_a_trained_network(sphere, rate):
     problem = problems.network(
         data.SingleIndex(5, "erf"), "erf", sphere=sphere, ridge=0.02, outer_rate=rate
     )
-    report = wgf.compare(problem, [Particles(30), JKO(30)], [0, 1, 2])
+    report = wgf.compare(problem, [Particles(30), JKO(30, order=2)], [0, 1, 2])
     assert report.ok
     assert report.max_w2 < 2e-3
     assert max(run.balance.residual for run in report.runs.values()) <= 2e-3

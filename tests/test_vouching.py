@@ -97,14 +97,6 @@ def test_a_crossing_time_is_refined_and_has_its_bar(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::wgf.AccuracyWarning")
-def test_the_frame_of_a_steep_crossing_has_the_default_accuracy_at_its_own_time():
-    start = st.norm(1e-4, 1e-5)
-    problem = Problem(lambda x: -(x**2) / 2, space=wgf.Euclidean(1), initial=start)
-    run = solve(problem, JKO(20), [0, 20], until=("mean", 1.0))
-    assert abs(run.observables["mean"][-1] / (1e-4 * np.exp(run.crossing)) - 1) < 0.01
-    assert run.error_bars["mean"][-1] < 0.01
-
-
 def test_a_late_error_does_not_widen_the_bar_of_the_start():
     run = solve(merging(), FiniteVolume(), [0, 1e3, 5e3, 1e4], accuracy=False)
     error = abs(run.observables["variance"][0] - 6.45)

@@ -88,7 +88,7 @@ def _is_a_refusal(error: Exception) -> bool:
 
 
 def _called(function: Callable[[], Any], patience: float | None) -> _Call:
-    started, outcome, message, result = time.process_time(), "answered", "", None
+    started, outcome, message, result = time.thread_time(), "answered", "", None
     try:
         with _limited(patience):
             result = function()
@@ -98,10 +98,10 @@ def _called(function: Callable[[], Any], patience: float | None) -> _Call:
         outcome, message = "refused", f"{type(error).__name__}: {error}"
     except Exception as error:
         if isinstance(error.__cause__, _OutOfTime):  # numba has made a SystemError of it.
-            return _Call("timed out", time.process_time() - started)
+            return _Call("timed out", time.thread_time() - started)
         meant = _is_a_refusal(error)
         outcome, message = ("unsuitable", str(error)) if meant else ("crashed", _described(error))
-    return _Call(outcome, time.process_time() - started, message, result)
+    return _Call(outcome, time.thread_time() - started, message, result)
 
 
 def _reading(run: wgf.Trajectory, case: Case, bars: Any) -> Reading:
@@ -192,11 +192,11 @@ def score(seed: int, plan: Plan) -> Row:
         In those, ``"share"`` is the worst error over what is allowed, and ``"wrong"`` describes it
         if that is above 1. A problem that could not be drawn or judged has ``"crash"`` instead.
     """
-    (kind, family), started = family_of(seed), time.process_time()
+    (kind, family), started = family_of(seed), time.thread_time()
     row = {"seed": seed, "kind": kind, "family": family.__name__}
     try:
         with warnings.catch_warnings(action="ignore"):
             row |= _parts(seed, plan)
     except Exception as error:
         row["crash"] = _described(error)
-    return row | {"seconds": time.process_time() - started}
+    return row | {"seconds": time.thread_time() - started}

@@ -125,7 +125,7 @@ def _weighed(run: Trajectory, goal: Goal, found: Estimate) -> Excess:
 def _is_sudden(ratios: Array) -> bool:
     """Whether the last frame, at its own time, is beyond what a good time of crossing can give.
 
-    That frame then stands for the moment of the crossing. Until the time is good, it cannot be told.
+    That frame then stands for the moment of the crossing. Only a good time can show otherwise.
     """
     frame, crossing = ratios[-2].max(), ratios[-1, -1]
     return bool(crossing > 1 or frame > max(1, _SUDDEN * crossing))

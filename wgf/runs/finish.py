@@ -27,7 +27,8 @@ def finished(
     def report(elapsed: float) -> None:
         heed()
         show(start + elapsed)
-        if stepper.steps > most_steps or seconds_worked() - began > most_seconds:
+        late = most_seconds < math.inf and seconds_worked() - began > most_seconds
+        if late or stepper.steps > most_steps:
             raise Unsuitable(
                 f"it had only reached t = {start + elapsed:.3g} after {stepper.steps:,} steps. "
                 f"Pass {written(stepper.solver)} yourself to run it to the end."

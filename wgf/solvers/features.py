@@ -89,8 +89,8 @@ def missed_widths(
         depths = np.abs(spots.heights) / (heat + 0.1 * fall * sizes / spread)
         missed &= (sizes / spread) ** np.where(spots.long, 1, 2) * np.expm1(depths) > 1e-3
     missed &= ~maximum_filter(psi == np.inf, 3)[_cells_at(cells, spots.places)]  # A closed wall.
-    narrowing = np.maximum(1.5 * np.sqrt(depths) * (spots.heights < 0), 1)[:, None] if filled else 1
-    wanted = (spots.widths / (2 * _ACROSS * narrowing))[missed]
+    narrowing = np.maximum(1.5 * np.sqrt(np.where(filled & (spots.heights < 0), depths, 0)), 1)
+    wanted = (spots.widths / (2 * _ACROSS * narrowing[:, None]))[missed]
     return np.minimum(wanted.min(0), widths) if missed.any() else None
 
 

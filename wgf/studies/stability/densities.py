@@ -229,7 +229,8 @@ def _report(flow: Flow, found: _Found, blind: bool, unknowns: int | None) -> Non
         else f"a rate's error is {found.excess * _ACCURACY:.0%} of its size"
     )
     if unknowns:
-        return warn(f"With cells={unknowns}, {fault}. Raise cells, or ask for a lower count.")
+        ways = "Raise cells or leave it out, or ask for a lower count."
+        return warn(f"With cells={unknowns}, {fault}. {ways}")
     if not flow.diffusive and flow.space.size == 1:
         return warn(f"On the state's own cells, {fault}. Give a state that has more.")
     remedy = (
