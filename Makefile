@@ -6,7 +6,9 @@ PYTHON ?= python3
 demo: .venv/ready
 	.venv/bin/wgf compare --output results
 
+# Many tests start a process, which should not have to compile the source again.
 test: .venv-dev/ready
+	.venv-dev/bin/python -m compileall -q wgf
 	.venv-dev/bin/python -m pytest -q -n 2 --dist worksteal
 
 lint: .venv-dev/ready

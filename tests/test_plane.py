@@ -44,7 +44,7 @@ def test_a_slanted_gaussian_keeps_its_moments_at_default_settings(solver, error)
     "kind", [FiniteVolume, lambda n: JKO(cells=n), lambda n: JKO(cells=n, order=2)]
 )
 def test_grids_are_of_second_order(kind):
-    coarse, fine = (slanted_error(quietly(solve, slanted(), kind(n), [0.5])) for n in (50, 100))
+    coarse, fine = (slanted_error(quietly(solve, slanted(), kind(n), [0.5])) for n in (60, 120))
     assert coarse / fine == pytest.approx(4, rel=0.2)
 
 
