@@ -12,11 +12,11 @@ import scipy.stats as st
 
 import wgf
 from wgf.data import Samples, SingleIndex, Teacher
+from wgf.flow.devices import on_device
+from wgf.flow.problem import as_flow
 from wgf.kernels import octaves, sample, tiles
 from wgf.kernels.device import Device
 from wgf.problems import network
-from wgf.problems.devices import on_device
-from wgf.problems.problem import as_flow
 from wgf.solvers.sgd import kernels as sgd_kernels
 from wgf.terms import DotProduct, Power, Radial
 
@@ -142,8 +142,8 @@ def test_particles_make_the_same_run_as_on_numba(name, forbid_numba):
     "name", ["tanh", "relu", "abs", "linear", "sigmoid", "sin", "cos", "he3", "ramp"]
 )
 def test_activations_have_numpys_values_and_slopes_even_at_kinks(name):
+    from wgf.activations.activation import RAMP, as_activation
     from wgf.kernels.device.neurons import Neuron
-    from wgf.special.activations import RAMP, as_activation
 
     activation, z = RAMP if name == "ramp" else as_activation(name), np.arange(-8, 9) / 4
     with Device.of(DEVICE, "double").scope():

@@ -22,7 +22,7 @@ import wgf
 from benchmarks.peers import plateaus
 from wgf import Atoms, Particles, problems
 from wgf._base.threads import run_tasks
-from wgf.problems.problem import as_flow
+from wgf.flow.problem import as_flow
 from wgf.solvers.particles import rings
 from wgf.terms import Fit, Radial
 

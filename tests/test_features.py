@@ -7,10 +7,10 @@ from scipy.optimize import brentq
 
 import wgf
 from wgf import JKO, Atoms, Euclidean, FiniteVolume, Interval, Particles, Problem, solve, terms
-from wgf.problems.problem import as_flow
+from wgf.checks.features import missed_widths
+from wgf.flow.problem import as_flow
 from wgf.runs.run import Run
-from wgf.solvers.features import missed_widths
-from wgf.special.spots import spots_of
+from wgf.scans.spots import spots_of
 
 BOX = wgf.Box((-3, 3), (-3, 3))
 by_name = lambda value: getattr(value, "name", None)
@@ -302,7 +302,7 @@ def test_a_run_resumes_to_the_same_bits_at_a_jump(tmp_path, solver):
 def test_a_file_whose_nodes_took_no_heed_of_summits_is_finished_with_them(tmp_path, monkeypatch):
     make, times = lambda: Problem(two_wells, **SPLITTING), [0.5, 1, 1.5, 2]
     with monkeypatch.context() as older:
-        older.setattr("wgf.problems.flow.divided", lambda law, _: law)
+        older.setattr("wgf.flow.flow.divided", lambda law, _: law)
         options = cut_short(tmp_path / "run.h5", make(), Particles(20), times)
         whole = solve(make(), Particles(20), times, accuracy=False)
     assert solve(make(), Particles(20), times, **options).risk.tolist() == whole.risk.tolist()

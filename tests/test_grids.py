@@ -161,11 +161,11 @@ def test_a_density_plot_shows_a_grid_the_right_way_up():
         (lambda: Box(0, 1), "a pair of ends for each"),
         (lambda: Box((0, 1), (2, 2)), "run upward"),
         (lambda: Torus(1, 0), "greater than 0"),
-        (lambda: Grid([[0, 1]] * 3, [[[1]]]), "three or more dimensions"),
+        (lambda: Grid([[0, 1]] * 4, [[[[1]]]]), "four or more dimensions"),
         (lambda: Grid([0, 1], [1]), "an array for each axis"),
         (lambda: Grid([[0, 1, 2], [0, 1]], [[0.5, 0.5]]), r"shape \(2, 1\)"),
         (lambda: Grid([[0, 9], [0, 1]], [[1]], BOX), "does not fit"),
-        (lambda: FiniteVolume((4, 4, 4)), "three or more dimensions"),
+        (lambda: FiniteVolume((4, 4, 4, 4)), "four or more dimensions"),
         (lambda: JKO(10, cells=10), "not both"),
         (
             lambda: Problem(space=BOX, initial=st.multivariate_normal([7, 0])),

@@ -10,6 +10,7 @@ from scipy.integrate import solve_ivp
 import wgf
 from wgf import JKO, Atoms, Box, Euclidean, FiniteVolume, Interval, Particles, Problem, solve
 from wgf._base.doubts import Doubt
+from wgf.checks.watch import doubts_at, watched
 from wgf.terms import Power, Radial
 
 
@@ -19,11 +20,11 @@ def unchecked(*arguments, **options):
 
 
 def doubts(problem, solver, end):
-    """The blind spots that a stepper reports at the end of a run."""
-    stepper = solver.start(problem._flow, end)
+    """The blind spots that the checks report at the end of a run."""
+    stepper = watched(solver.start(problem._flow, end))
     while stepper.time < end:
-        stepper.advance(end)
-    return stepper.doubts(stepper.frame(end))
+        stepper.advance_observed(end)
+    return doubts_at(stepper, stepper.frame(end))
 
 
 def selected(rate, T=0.0, initial=None, space=None):

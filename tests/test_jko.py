@@ -6,7 +6,7 @@ from cases import unchecked as solve
 
 import wgf
 from wgf import JKO, Atoms, problems
-from wgf.problems.problem import as_flow
+from wgf.flow.problem import as_flow
 from wgf.solvers.jko.atoms import MovingAtoms
 from wgf.solvers.jko.cells import MovingCells
 

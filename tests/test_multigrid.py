@@ -1,4 +1,4 @@
-"""The compiled parts of a grid in the plane, against dense algebra and the general formulas."""
+"""The compiled parts of a grid, against dense algebra and the general formulas."""
 
 import numpy as np
 import pytest
@@ -6,19 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wgf
-from wgf.geometry.grid import occupied
-from wgf.geometry.measures import GridAxis
-from wgf.problems.problem import as_flow
-from wgf.special import multigrid
+from wgf.flow.problem import as_flow
+from wgf.numerics import multigrid
 
-SHAPES = st.tuples(st.integers(1, 13), st.integers(1, 13))
-RINGS = st.tuples(st.booleans(), st.booleans())
+SHAPES = st.tuples(*[st.integers(1, 13)] * 2) | st.tuples(*[st.integers(1, 6)] * 3)
+RINGS = st.tuples(*[st.booleans()] * 3)
 SEEDS = st.integers(0, 10**6)
 
 
 def couplings(rng, shape, rings):
-    values = rng.uniform(0.5, 2, (2, *shape)) * 10 ** rng.uniform(-1, 2, (2, 1, 1))
-    for k, ring in enumerate(rings):
+    values = np.array([rng.uniform(0.5, 2, shape) * 10 ** rng.uniform(-1, 2) for _ in shape])
+    for k, ring in enumerate(rings[: len(shape)]):
         if not ring or shape[k] == 1:
             values[k].swapaxes(0, k)[-1] = 0
     return values
@@ -26,7 +24,7 @@ def couplings(rng, shape, rings):
 
 def dense(diagonal, forward, back):
     matrix, cells = np.diag(diagonal.ravel()), np.arange(diagonal.size).reshape(diagonal.shape)
-    for k in range(2):
+    for k in range(diagonal.ndim):
         ends = cells.flat, np.roll(cells, -1, k).flat
         for here, there, out, home in zip(*ends, forward[k].flat, back[k].flat):
             matrix[[here, there], here] += out, -out
@@ -58,7 +56,8 @@ def test_a_cycle_is_symmetric_and_gives_the_inverse_norm(shape, rings, seed):
 @given(SHAPES, SEEDS, st.integers(0, 3))
 def test_the_occupied_box_is_the_least_that_holds_the_mass(shape, seed, margin):
     masses = np.random.default_rng(seed).random(shape)
-    box = occupied(masses, [GridAxis(1.0, False, 1.0)] * 2, 0.95, margin)
+    grid = wgf.Grid([np.arange(count + 1) for count in shape], masses / masses.sum())
+    box = grid.mesh.occupied(masses, 0.95, margin)
     for part, used, count in zip(box, np.nonzero(masses > 0.95), shape):
         low, high = (used.min(), used.max()) if len(used) else (0, count)
         assert part == slice(max(low - margin, 0), min(high + 1 + margin, count))

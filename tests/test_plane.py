@@ -16,7 +16,7 @@ from scipy.special import i0, i1
 import wgf
 from benchmarks.outside.plane import barenblatt, bowl, slanted, slanted_error, variance_error
 from wgf import JKO, Box, FiniteVolume, Grid, Particles, Problem, Torus, extend, terms
-from wgf.solvers.finite_volume import bdf, plane
+from wgf.solvers.finite_volume import general
 
 slanted, barenblatt = cache(slanted), cache(barenblatt)
 BOX, START = Box((-4, 4), (-4, 4)), st.norm(0.3, 0.6)
@@ -237,7 +237,7 @@ def test_forecasts_in_a_box_give_the_steps_of_those_on_the_whole_grid(space, p, 
     )
     last = lambda: quietly(solve, problem, FiniteVolume(60, rtol=1e-4), [0.5])
     boxed = last()
-    monkeypatch.setattr(plane.PlaneSteps, "_attempt", bdf.BdfSteps._attempt)
+    monkeypatch.setattr(general.GeneralSteps, "_box", lambda *_: (slice(0, 60), slice(0, 60)))
     whole = last()
     assert np.abs(boxed.measures[-1].masses - whole.measures[-1].masses).sum() < 2e-5
     assert abs(boxed.steps - whole.steps) <= 1
@@ -325,8 +325,8 @@ def test_a_run_goes_on_from_any_other(first, solver):
 @pytest.mark.parametrize(
     "space, solver, message",
     [
-        (Box((0, 1), (0, 1), (0, 1)), FiniteVolume(), "three or more dimensions.*use Particles"),
-        (Torus(1, 1, 1), JKO(cells=8), "three or more dimensions"),
+        (Box(*[(0, 1)] * 4), FiniteVolume(), "four or more dimensions.*use Particles"),
+        (Torus(1, 1, 1, 1), JKO(cells=8), "four or more dimensions"),
         (wgf.Euclidean(2), FiniteVolume(), "on a Box or a Torus"),
         (wgf.Interval(0, 1), FiniteVolume((8, 8)), "on a line. Give one number"),
         (Box((0, 1), (0, 1)), JKO(de_giorgi=True), "De Giorgi"),

@@ -10,7 +10,7 @@ from cases import spring, unit_rows, well
 
 import wgf
 from wgf import Atoms, data, problems
-from wgf.problems.problem import as_flow
+from wgf.flow.problem import as_flow
 
 
 def leaky(z):

@@ -35,11 +35,12 @@ from wgf import (
     stationary,
 )
 from wgf.geometry import grid_distance
-from wgf.runs import collapse, march
+from wgf.runs import collapse
 from wgf.solvers.jko import scaling
+from wgf.stepping import march
 from wgf.terms import Power, Radial
 
-densities = import_module("wgf.studies.stability.densities")
+densities = import_module("wgf.rest.stability.densities")
 
 
 def on_a_line(V=None, U=None, reach=4.0, initial=None, **options):
@@ -223,7 +224,7 @@ def test_a_diagram_that_is_too_narrow_takes_less_span_or_space_or_given_cells(mo
     def family(T, reach=4.0):
         return on_a_line(lambda x: 1e4 * x**2 / 2, reach=reach, temperature=T)
 
-    monkeypatch.setattr(import_module("wgf.studies.branches"), "_MOST_CELLS", 2400)
+    monkeypatch.setattr(import_module("wgf.rest.branches"), "_MOST_CELLS", 2400)
     with pytest.raises(AccuracyError, match="Narrow the span or the space, or give cells"):
         branches(family, (0.01, 10), starts=2)
     (state,) = branches(family, (9, 10), starts=2).at(9)

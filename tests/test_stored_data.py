@@ -13,7 +13,7 @@ import scipy.stats as st
 import wgf
 from wgf import problems
 from wgf.files import storage, writing
-from wgf.problems.problem import as_flow
+from wgf.flow.problem import as_flow
 from wgf.runs.trajectory import record_of
 from wgf.terms import Driven, Potential
 

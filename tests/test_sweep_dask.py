@@ -108,7 +108,7 @@ def test_a_point_that_always_kills_its_worker_spares_the_one_beside_it(tmp_path)
 
 @pytest.mark.filterwarnings("error:The sweep is waiting")
 def test_a_cluster_with_no_workers_is_not_waited_for_in_silence(tmp_path, monkeypatch):
-    monkeypatch.setattr("wgf.studies.sweep.workers._PATIENCE", 0.01)
+    monkeypatch.setattr("wgf.sweeps.workers._PATIENCE", 0.01)
     with local_cluster(tmp_path, workers=0) as client:
         for executor in (client, client.get_executor()):
             with pytest.raises(RuntimeWarning, match="no workers"):

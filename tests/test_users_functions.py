@@ -15,7 +15,7 @@ import wgf
 from wgf import extend
 from wgf._base.freezing import frozen
 from wgf._base.functions import ByValue
-from wgf.problems.problem import as_flow
+from wgf.flow.problem import as_flow
 from wgf.terms import Driven, Fit, Interaction, Internal, Potential, Radial, Term
 
 # ruff: noqa: B023

@@ -10,8 +10,8 @@ from cases import FIXTURES, REFERENCE
 import wgf
 from benchmarks.outside import reference
 from wgf import JKO, SGD, FiniteVolume, Particles, problems, solve
+from wgf.flow.energy import Energy
 from wgf.problems import networks
-from wgf.problems.energy import Energy
 from wgf.terms.functional import Sum
 from wgf.terms.networks.zonal import Zonal
 

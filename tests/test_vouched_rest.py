@@ -19,8 +19,8 @@ from wgf import (
     stability,
     stationary,
 )
-from wgf.problems.problem import as_flow
-from wgf.studies.grid_certificate import is_convex
+from wgf.flow.problem import as_flow
+from wgf.rest.grid_certificate import is_convex
 from wgf.terms import Power, Radial
 
 

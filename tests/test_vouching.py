@@ -12,7 +12,8 @@ from hypothesis import strategies as some
 
 import wgf
 from wgf import JKO, Atoms, Euclidean, FiniteVolume, Interval, Particles, Problem, solve
-from wgf.runs import accuracy, companions
+from wgf.checks.error_bars import companions
+from wgf.runs import accuracy
 from wgf.terms import Driven, Power, Radial
 
 too_narrow = pytest.mark.filterwarnings("ignore:.*narrower than the grid")

@@ -8,13 +8,18 @@ from wgf import data, estimators, extend, lazy, plots, problems, terms
 from wgf._base import version as _version
 from wgf._base.errors import AccuracyError, AccuracyWarning, BlowUp, FileFormatError, SolverError
 from wgf._load import load
+from wgf.activations.activation import Hermite
+from wgf.checks.balance import energy_balance
+from wgf.flow.problem import Problem
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Atoms, Cells
 from wgf.geometry.rectangles import Box, Torus
 from wgf.geometry.spaces import Circle, Euclidean, Interval, Sphere
 from wgf.geometry.transport import interpolate, w2
-from wgf.problems.problem import Problem
-from wgf.runs.balance import energy_balance
+from wgf.rest.branches import branches
+from wgf.rest.certificate import certify
+from wgf.rest.stability import stability
+from wgf.rest.stationary import stationary
 from wgf.runs.driver import solve
 from wgf.runs.error_bars import error_bars
 from wgf.runs.trajectory import Trajectory
@@ -22,16 +27,11 @@ from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
 from wgf.solvers.sgd import SGD
-from wgf.special.activations import Hermite
-from wgf.studies.branches import branches
-from wgf.studies.certificate import certify
 from wgf.studies.chaos import chaos
 from wgf.studies.compare import compare
 from wgf.studies.comparison import Comparison
 from wgf.studies.convergence import convergence
-from wgf.studies.stability import stability
-from wgf.studies.stationary import stationary
-from wgf.studies.sweep import sweep
+from wgf.sweeps import sweep
 
 __version__ = _version.VERSION
 

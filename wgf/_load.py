@@ -7,7 +7,7 @@ from wgf.files import reading, storage
 from wgf.files.record import Record
 from wgf.runs.trajectory import Trajectory
 from wgf.studies.comparison import from_bundle
-from wgf.studies.sweep.reader import read_table
+from wgf.sweeps.reader import read_table
 
 
 def load(path: str | PathLike[str]) -> Any:

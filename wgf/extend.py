@@ -3,11 +3,23 @@
 Of these classes' members, those that the page lists are public.
 """
 
+from wgf.flow.flow import Flow
 from wgf.geometry.space import Space
-from wgf.problems.flow import Flow
 from wgf.solvers.first_atoms import first_atoms
-from wgf.solvers.protocol import Solver
-from wgf.solvers.stepper import Frame, Stepper
-from wgf.terms import Term
+from wgf.stepping.controller import AdaptiveStepper, Attempt
+from wgf.stepping.solver import Solver
+from wgf.stepping.stepper import Frame, Stepper
+from wgf.terms import Term, Traits
 
-__all__ = ["Flow", "Frame", "Solver", "Space", "Stepper", "Term", "first_atoms"]
+__all__ = [
+    "AdaptiveStepper",
+    "Attempt",
+    "Flow",
+    "Frame",
+    "Solver",
+    "Space",
+    "Stepper",
+    "Term",
+    "Traits",
+    "first_atoms",
+]

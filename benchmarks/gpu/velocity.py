@@ -12,7 +12,7 @@ from benchmarks.gpu.common import PRECISIONS, race
 from benchmarks.inputs import neurons
 from benchmarks.report import Report, Row, Table, gap, require
 from benchmarks.timing import fastest
-from wgf.problems.devices import on_device
+from wgf.flow.devices import on_device
 
 #: Of the largest speed.
 ERRORS = {"double": 1e-8, "single": 1e-4}

@@ -1,10 +1,13 @@
-"""The blind spots that a run watches for: errors that a coarser copy of it would share."""
+"""The code of each thing that a check can find in a run."""
 
 from enum import IntFlag
 
 
 class Doubt(IntFlag):
-    """Files store the sum of these, so their values never change."""
+    """The first nine are blind spots: errors that a coarser copy of the run would share.
+
+    Files store the sum of those, so their values never change. The others only warn.
+    """
 
     NONE = 0
     FEATURE = 1
@@ -16,10 +19,27 @@ class Doubt(IntFlag):
     WINDOW = 64
     TAILS = 128
     SELECTION = 256
+    #: The density is narrower than its grid.
+    ROUGH = 512
+    FEW_CELLS = 1024
+    #: Atoms pass each other within a step.
+    CROSSING = 2048
+    #: The run is too coarse, for no known cause.
+    COARSE = 4096
+    BALANCE = 8192
+    #: The level of ``until`` was never crossed.
+    UNCROSSED = 16384
+    #: A user's stepper has a warning of its own.
+    OWN = 32768
+
+    @property
+    def blind(self) -> "Doubt":
+        """The blind spots among these."""
+        return Doubt(self & (Doubt.ROUGH - 1))
 
     @property
     def causes(self) -> list[str]:
-        """For each doubt, its cause, and any way out that does not depend on the problem."""
+        """For each blind spot, its cause, and any way out that does not depend on the problem."""
         return [cause for doubt, cause in _CAUSES.items() if doubt in self]
 
 

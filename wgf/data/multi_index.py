@@ -6,10 +6,10 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf.activations.activation import Activation, as_activation
 from wgf.data.labels import as_numbers, as_raw_labels
 from wgf.data.source import fingerprint
 from wgf.data.teachers import Synthetic
-from wgf.special.activations import Activation, as_activation
 
 
 class MultiIndex(Synthetic):

@@ -10,9 +10,9 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.functions import digest
 from wgf._base.threads import spans
+from wgf.activations.activation import as_activation
 from wgf.data.source import TEST_STREAM, Examples, Predictor, Source, as_inputs, squared_error
-from wgf.special.activations import as_activation
-from wgf.special.cubature import corners
+from wgf.numerics.cubature import corners
 
 #: The fixed draws spread at most this many coordinates evenly.
 _MOST_EVEN = 16

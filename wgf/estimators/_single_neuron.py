@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from wgf._base.checks import Array
 from wgf._base.errors import warn
 from wgf._base.threads import serial_blas
+from wgf.activations.activation import Activation, as_activation
 from wgf.data.regressor import Regressor
 from wgf.data.source import as_examples, as_inputs, column_names
-from wgf.special.activations import Activation, as_activation
 
 _MOST_STEPS = 2000
 

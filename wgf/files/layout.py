@@ -1,4 +1,4 @@
-"""The datasets and attributes of format 2, and the headers of every format."""
+"""The datasets and attributes of format 3, and the headers of every format."""
 
 import json
 import re
@@ -10,11 +10,10 @@ import numpy as np
 
 from wgf._base.version import VERSION
 from wgf.files.record import Columns, Errors, Header, Record
-from wgf.geometry.measures import Measure
 from wgf.geometry.space import Space
 from wgf.geometry.stored import space_from_plain, space_to_plain
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TIME, REQUESTED, FINISHED, CHECKPOINT = "time", "requested_time", "finished", "checkpoint"
 ERROR_BARS, SAMPLING_BARS = "error_bars", "sampling_bars"
 #: In format 1 one array of a measure changed with time. This is the kind of measure for each.
@@ -35,7 +34,7 @@ def identifiers(names: Iterable[str], taken: Iterable[str], stem: str) -> list[s
 
 def variables(header: Header) -> list[str]:
     """The dataset of each column of the table."""
-    axes = Measure.subclasses[header.measure].axes
+    axes = header.layout
     taken = {*Columns._fields, REQUESTED, FINISHED, CHECKPOINT, "slot", "state"}
     taken.update((ERROR_BARS, SAMPLING_BARS, "quantity"), axes, *axes.values())
     own = [*header.observables, *header.diagnostics]
@@ -88,7 +87,7 @@ def lay_out(group: Any, record: Record, state_size: int) -> dict[str, int]:
     create(FINISHED, [TIME], (count,), data=np.zeros(count), dtype="i1")
     for name in variables(header)[1:]:
         create(name, [TIME], (count,))
-    for name, axes in Measure.subclasses[header.measure].axes.items():
+    for name, axes in header.layout.items():
         if name in header.shapes:
             create(name, [TIME, *axes], (count, *header.shapes[name]))
         else:
@@ -128,7 +127,8 @@ def read_header(group: Any, version: int) -> Header:
         )
     points = group.get("points")
     timed = points is not None and "points" in values["shapes"]
-    size = 1 if points is None else int(np.prod(points.shape[1 + timed :]))
+    size = len(values["shapes"].get("masses", [0]))
+    size = size if points is None else int(np.prod(points.shape[1 + timed :]))
     values.update(space=space_from_plain(attribute(group, "space"), size))
     if version == 1:
         values.update(predictor=_format_1_predictor(values["problem"], values["space"]))

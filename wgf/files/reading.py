@@ -23,7 +23,6 @@ from wgf.files.layout import (
     read_header,
 )
 from wgf.files.record import Arrays, Bundle, Columns, OnDemand, Record
-from wgf.geometry.measures import Measure
 
 #: Frames that take more bytes than this, in all, stay in the file until they are asked for.
 EAGER_BYTES = 2**21
@@ -138,7 +137,7 @@ def _table(group: Any) -> Any:
 def read_record(source: IO[bytes], path: Path, group: Any) -> Record:
     """The run in a group of the file that `source` has open."""
     header, table = read_header(group, version(group)), _table(group)
-    names = Measure.subclasses[header.measure].axes
+    names = header.layout
     constants = {name: group[name][:] for name in names if name not in header.shapes}
     frames: Sequence[Arrays]
     if sum(group[name].nbytes for name in header.shapes) <= EAGER_BYTES:

@@ -104,6 +104,11 @@ class Header:
         return self.solver["name"]
 
     @property
+    def layout(self) -> dict[str, tuple[str, ...]]:
+        """The arrays of a frame's measure, each with the names of its axes."""
+        return Measure.subclasses[self.measure].layout(self.space.size)
+
+    @property
     def names(self) -> list[str]:
         """The name of each column of the table."""
         return [*Columns._fields, *self.observables, *self.diagnostics]

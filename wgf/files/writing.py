@@ -98,19 +98,17 @@ class Reopened:
                     f"{path} holds a comparison, which cannot be resumed. Use another name."
                 )
             self.record = reading.read_record(source, path, content)
-            header, done, slots = (
-                self.record.header,
-                len(self.record.table),
-                content.get(CHECKPOINT),
-            )
+            header, done = self.record.header, len(self.record.table)
+            # The checkpoints of earlier formats hold the solvers' states in other ways.
+            current = reading.version(content) == layout.FORMAT_VERSION
+            slots = content.get(CHECKPOINT) if current else None
             self._state_size = 0 if slots is None else slots.shape[1] - 1
             slot = slots[(done - 1) % 2] if done and slots is not None else [0]
             self.state: Array | None = np.asarray(slot[1:]) if done and slot[0] == done else None
             names = {*layout.variables(header), *header.shapes, FINISHED, CHECKPOINT}
             self._offsets = {name: content[name].id.get_offset() for name in names & set(content)}
             # Another tool may have compressed the datasets, which then have no offsets.
-            self._writable = reading.version(content) == layout.FORMAT_VERSION
-            self._writable &= None not in self._offsets.values()
+            self._writable = current and None not in self._offsets.values()
 
     def writer(self, state: Array) -> Writer:
         """Go on in place if the layout fits this state, or else in a copy that replaces it."""

@@ -6,8 +6,8 @@ Each is the metric at the midpoint, so its relative error is of second order in 
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.geometry.grid import same_edges
 from wgf.geometry.measures import Atoms, Cells, Density, Measure, trusted_atoms
+from wgf.geometry.mesh import same_edges
 from wgf.geometry.space import Space, dot
 
 
@@ -54,7 +54,7 @@ def between_cells(a: Cells, b: Cells, alpha: float) -> float:
 def blend(a: Measure, b: Measure, fraction: float) -> Measure | None:
     """Part of the way between the same atoms, or two measures on one grid; None for others."""
     mix = lambda p, q: (1 - fraction) * p + fraction * q
-    if isinstance(a, Density) and isinstance(b, Density) and same_edges(a.axis_edges, b.axis_edges):
+    if isinstance(a, Density) and isinstance(b, Density) and same_edges(a.mesh.edges, b.mesh.edges):
         return a.with_masses(mix(a.masses, b.masses))
     if isinstance(a, Atoms) and isinstance(b, Atoms):
         space = a.space or Space()

@@ -1,6 +1,7 @@
-"""A density on a rectangular grid in the plane."""
+"""A density on a rectangular grid of several dimensions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -8,36 +9,25 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
-from wgf._base.jit import helper, in_place_kernel
-from wgf.geometry.measures import (
-    Cells,
-    Density,
-    GridAxis,
-    as_probabilities,
-    cell_nodes,
-    trusted_cells,
-)
+from wgf.geometry.measures import Cells, Density, as_probabilities, trusted_cells
+from wgf.geometry.mesh import Edges, cell_nodes, other_axes, product_points
 from wgf.geometry.rectangles import Torus
-from wgf.geometry.space import Space, as_space
-
-#: The edges along each axis of a grid, on a line or in the plane.
-Edges = tuple[Array, ...]
+from wgf.geometry.space import GRID_DIMENSIONS, Space, as_space
 
 
 class Grid(Density):
-    """A density that is constant on each cell of a rectangular grid in the plane.
+    """A density that is constant on each cell of a rectangular grid in two or three dimensions.
 
     Parameters
     ----------
     edges
-        An increasing array for each axis, of lengths n + 1 and m + 1. One axis gives `Cells`.
+        An increasing array for each axis, with one more entry than it has cells. One axis gives
+        `Cells`.
     masses
-        Shape (n, m), not negative, with sum 1, as from ``np.histogram2d``.
+        One for each cell, not negative, with sum 1, as from ``np.histogramdd``.
     space
-        A `Box`, a `Torus`, or another space that is a product of two lines.
+        A `Box`, a `Torus`, or another space that is a product of lines.
     """
-
-    axes = {"edges_0": ("edge_0",), "edges_1": ("edge_1",), "masses": ("cell_0", "cell_1")}
 
     def __new__(cls, edges: Any = (), masses: Any = (), space: Space | None = None) -> Any:
         if hasattr(edges, "__len__") and len(edges) == 1:
@@ -49,16 +39,21 @@ class Grid(Density):
     ) -> None:
         if not hasattr(edges, "__len__") or not all(np.ndim(axis) == 1 for axis in edges):
             raise ValueError("edges must hold an array for each axis, as in (x_edges, y_edges).")
-        if len(edges) != 2:
+        if not 0 < len(edges) <= GRID_DIMENSIONS:
             raise ValueError(
-                f"A Grid has one or two dimensions, but these edges have {len(edges)}. In three "
+                f"A Grid has up to three dimensions, but these edges have {len(edges)}. In four "
                 "or more dimensions, use wgf.Atoms."
             )
-        self.edges_0, self.edges_1 = (_increasing(axis, k) for k, axis in enumerate(edges))
-        shape = len(self.edges_0) - 1, len(self.edges_1) - 1
-        self.masses, self.space = as_probabilities(masses, shape, "masses"), None
+        sides = {f"edges_{k}": _increasing(axis, k) for k, axis in enumerate(edges)}
+        shape = tuple(len(x) - 1 for x in sides.values())
+        vars(self).update(sides, masses=as_probabilities(masses, shape, "masses"), space=None)
         if space is not None:
-            vars(self).update(vars(self.on(as_space(space))))
+            self.__dict__ = vars(self.on(as_space(space)))
+
+    @classmethod
+    def layout(cls, coordinates: int) -> dict[str, tuple[str, ...]]:
+        sides = {f"edges_{k}": (f"edge_{k}",) for k in range(coordinates)}
+        return {**sides, "masses": tuple(f"cell_{k}" for k in range(coordinates))}
 
     def __repr__(self) -> str:
         return f"Grid(shape={self.masses.shape}, space={self.space})"
@@ -66,40 +61,37 @@ class Grid(Density):
     @property
     def edges(self) -> Edges:
         """The edges along each axis."""
-        return self.edges_0, self.edges_1
-
-    @property
-    def axis_edges(self) -> Edges:
-        return self.edges
+        return self.mesh.edges
 
     @property
     def centers(self) -> Edges:
         """The midpoints of the cells along each axis."""
         return tuple((x[1:] + x[:-1]) / 2 for x in self.edges)
 
-    @property
-    def coordinates(self) -> int:
-        return 2
-
     def marginal(self, axis: int) -> Cells:
-        """The law of coordinate 0 or 1."""
+        """The law of one coordinate, counted from 0."""
         line = (self.space.axes or ())[axis] if self.space else None
         space = Torus(line.high) if line and line.periodic else None
-        return trusted_cells(self.edges[axis], self.masses.sum(1 - axis), space)
+        masses = self.masses.sum(other_axes(axis % self.coordinates, self.coordinates))
+        return trusted_cells(self.edges[axis], masses, space)
 
     def nodes(self) -> tuple[Array, Array]:
-        (x, p), (y, q) = map(cell_nodes, self.edges)
-        weights = np.einsum("a,b,ij->aibj", p, q, self.masses)
-        return product_points(x.ravel(), y.ravel()), weights.ravel()
+        nodes, shares = zip(*map(cell_nodes, self.edges))
+        each = reduce(np.multiply.outer, (weights[:, None] for weights in shares))
+        weights = each * self.masses.reshape([n for count in self.masses.shape for n in (1, count)])
+        return product_points(*(x.ravel() for x in nodes)), weights.ravel()
 
     def spread(self) -> float:
-        return float(np.hypot(self.marginal(0).spread(), self.marginal(1).spread()))
+        return float(np.linalg.norm([self.marginal(k).spread() for k in range(self.coordinates)]))
 
     def on(self, space: Space) -> Self:
         if self.space == space:
             return self
-        if space.size != 2 or space.axes is None:
-            raise ValueError(f"A Grid lies on a rectangle in the plane, but the space is {space}.")
+        if space.size != self.coordinates or space.axes is None:
+            raise ValueError(
+                f"This Grid lies on a rectangle with {self.coordinates} coordinates, but the space "
+                f"is {space}."
+            )
         arrays = self.arrays()
         for k, (x, axis) in enumerate(zip(self.edges, space.axes)):
             low, high = np.add((axis.low, axis.high), x[0] if axis.periodic else 0)
@@ -123,76 +115,7 @@ def density_on(edges: Edges, masses: Array, space: Space | None) -> Density:
     """`Cells` or a `Grid`, from arrays that need neither a check nor a copy."""
     if len(edges) == 1:
         return trusted_cells(edges[0], masses, space)
-    return Grid.from_arrays({"edges_0": edges[0], "edges_1": edges[1], "masses": masses}, space)
-
-
-def occupied(
-    masses: Array, axes: Sequence[GridAxis], least: float, margin: int
-) -> tuple[slice, ...]:
-    """The box of cells with more than the `least` mass, and a `margin`. Rings are kept whole."""
-    top, bottom, left, right = _extent(masses, least, margin)
-    return (
-        slice(0, masses.shape[0]) if axes[0].periodic else slice(top, bottom),
-        slice(0, masses.shape[1]) if axes[1].periodic else slice(left, right),
-    )
-
-
-@helper
-def extent(masses: Array, least: float, margin: int) -> tuple[int, int, int, int]:
-    """The range of the rows, and of the columns, with an entry not within `least` of 0."""
-    n, m = masses.shape
-    top, bottom, left, right = n, -1, m, -1
-    for i in range(n):
-        row, count = masses[i], 0
-        for j in range(m):
-            count += not abs(row[j]) <= least
-        if count:
-            top, bottom, first, last = min(top, i), i, 0, m - 1
-            while first < left and abs(row[first]) <= least:
-                first += 1
-            while last > right and abs(row[last]) <= least:
-                last -= 1
-            left, right = first, last
-    if bottom < 0:
-        return 0, n, 0, m
-    bottom, right = min(bottom + 1 + margin, n), min(right + 1 + margin, m)
-    return max(top - margin, 0), bottom, max(left - margin, 0), right
-
-
-_extent = in_place_kernel(extent)
-
-
-def product_points(x: Array, y: Array) -> Array:
-    """Each x with each y, as rows, with y changing fastest."""
-    points = np.empty((len(x), len(y), 2))
-    points[..., 0], points[..., 1] = x[:, None], y
-    return points.reshape(-1, 2)
-
-
-def centres(edges: Edges) -> Array:
-    """The centre of each cell, as points."""
-    middles = [(x[1:] + x[:-1]) / 2 for x in edges]
-    return middles[0] if len(edges) == 1 else product_points(*middles)
-
-
-def cell_means(function: Callable[[Array], Array], edges: Edges) -> Array:
-    """The mean over each cell of a function of an array of points, by the usual Gauss rule."""
-    (x, p), *rest = map(cell_nodes, edges)
-    if not rest:
-        return p @ function(x.ravel()).reshape(x.shape)
-    y, q = rest[0]
-    values = function(product_points(x.ravel(), y.ravel())).reshape(*x.shape, *y.shape)
-    return np.einsum("a,b,aibj->ij", p, q, values)
-
-
-def is_even(edges: Edges) -> bool:
-    """Whether the cells along each axis have one width, as far as float32 can tell."""
-    return all(np.ptp(np.diff(x)) <= 1e-4 * (x[-1] - x[0]) / (len(x) - 1) for x in edges)
-
-
-def same_edges(a: Edges, b: Edges) -> bool:
-    """Whether two grids are one."""
-    return len(a) == len(b) and all(map(np.array_equal, a, b))
+    return Grid.from_arrays(dict(zip(Grid.layout(len(edges)), (*edges, masses))), space)
 
 
 def rebinned(density: Density, edges: Edges, smooth: bool = False) -> Array:
@@ -203,7 +126,7 @@ def rebinned(density: Density, edges: Edges, smooth: bool = False) -> Array:
     from scipy.interpolate import PchipInterpolator, make_interp_spline
 
     masses, axes = density.masses, density.space.axes if density.space else None
-    for k, (old, new) in enumerate(zip(density.axis_edges, edges)):
+    for k, (old, new) in enumerate(zip(density.mesh.edges, edges)):
         if np.array_equal(old, new):
             continue
         below = np.insert(np.cumsum(masses, axis=k), 0, 0, axis=k)

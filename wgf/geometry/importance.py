@@ -13,8 +13,8 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf.geometry.domain import confined
+from wgf.geometry.grid_starts import on_many_points
 from wgf.geometry.laws import checked_density, uniform_directions
-from wgf.geometry.plane_starts import on_many_points
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Sphere
 

@@ -14,7 +14,7 @@ def density_of(cells: Density, smooth: bool) -> Callable[[Array], Array]:
     def density(points: Array) -> Array:
         from scipy.ndimage import map_coordinates
 
-        columns, edges = points.reshape(len(points), -1).T, cells.axis_edges
+        columns, edges = points.reshape(len(points), -1).T, cells.mesh.edges
         places = [np.interp(x, e, np.arange(len(e)) - 0.5) for x, e in zip(columns, edges)]
         inside = np.all([(e[0] <= x) & (x <= e[-1]) for x, e in zip(columns, edges)], axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):

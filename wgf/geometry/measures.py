@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property, reduce
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss
 from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
-from wgf.geometry.space import Axis, Space, as_space
+from wgf.geometry.mesh import Mesh, Part, cell_nodes
+from wgf.geometry.space import Space, as_space
 
 
 def as_probabilities(values: ArrayLike, shape: tuple[int, ...], name: str) -> Array:
@@ -40,16 +40,19 @@ class Measure(ABC):
 
     #: Every kind of measure by its name, so that a file can name one.
     subclasses: ClassVar[dict[str, type["Measure"]]] = {}
-    #: The arrays that make up the measure, each with the names of its axes.
-    axes: ClassVar[dict[str, tuple[str, ...]]]
     space: Space | None
 
     def __init_subclass__(cls) -> None:
         Measure.subclasses.setdefault(cls.__name__, cls)
 
+    @classmethod
+    @abstractmethod
+    def layout(cls, coordinates: int) -> dict[str, tuple[str, ...]]:
+        """The arrays that make up such a measure, each with the names of its axes."""
+
     def arrays(self) -> dict[str, Array]:
         """The arrays by name, as a file stores them."""
-        return {name: getattr(self, name) for name in self.axes}
+        return {name: getattr(self, name) for name in self.layout(self.coordinates)}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], space: Space | None) -> Self:
@@ -126,8 +129,6 @@ class Atoms(Measure):
         The space that the points lie in. Without one, distances are flat.
     """
 
-    axes = {"points": ("atom", "coordinate"), "weights": ("atom",)}
-
     def __init__(
         self, points: ArrayLike, weights: ArrayLike | None = None, space: Space | None = None
     ) -> None:
@@ -142,6 +143,10 @@ class Atoms(Measure):
             np.full(n, 1 / n) if weights is None else as_probabilities(weights, (n,), "weights")
         )
         self.space = space
+
+    @classmethod
+    def layout(cls, coordinates: int) -> dict[str, tuple[str, ...]]:
+        return {"points": ("atom", "coordinate"), "weights": ("atom",)}
 
     def __repr__(self) -> str:
         return f"Atoms(n={len(self.points)}, space={self.space})"
@@ -168,53 +173,46 @@ class Atoms(Measure):
         return Ramps(weights[order], points[order], points[order])
 
 
-class GridAxis(NamedTuple):
-    """Along one axis of an even grid: the cells' width, whether they close a ring, the mobility."""
-
-    width: float
-    periodic: bool
-    mobility: float
-
-
 class Density(Measure):
-    """A density that is constant on cells, which have the `masses`."""
+    """A density that is constant on the cells of a `mesh`, which have the `masses`."""
 
     masses: Array
 
+    @cached_property
+    def mesh(self) -> Mesh:
+        """The cells."""
+        return Mesh(tuple(x for name, x in self.arrays().items() if name != "masses"), self.space)
+
     @property
-    @abstractmethod
-    def axis_edges(self) -> tuple[Array, ...]:
-        """The edges along each axis."""
+    def coordinates(self) -> int:
+        return self.masses.ndim
 
     @property
     def volumes(self) -> Array:
-        """The width or the area of each cell."""
-        return reduce(np.multiply.outer, map(np.diff, self.axis_edges))
+        """The width, the area or the volume of each cell."""
+        return self.mesh.volumes
 
     @property
     def density(self) -> Array:
-        """Mass over width or area, for each cell."""
+        """Mass over volume, for each cell."""
+        if min(widths.min() for widths in self.mesh.widths) > 1e-100:
+            return self.masses / self.volumes
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self.masses > 0, self.masses / self.volumes, 0.0)
-
-    @cached_property
-    def grid_axes(self) -> list[GridAxis]:
-        """What a scheme needs of each axis, if the cells are even."""
-        axes = (self.space and self.space.axes) or [Axis(-np.inf, np.inf)] * self.coordinates
-        return [
-            GridAxis(
-                float(x[-1] - x[0]) / (len(x) - 1),
-                bool(axis.periodic and x[-1] - x[0] > axis.high * (1 - 1e-6)),
-                axis.mobility,
-            )
-            for x, axis in zip(self.axis_edges, axes)
-        ]
 
     def with_masses(self, masses: Array) -> Self:
         """The same cells with other masses, which are neither checked nor copied."""
         cells = object.__new__(type(self))
-        vars(cells).update(vars(self), masses=masses)
+        vars(cells).update(vars(self), masses=masses, mesh=self.mesh)
         return cells
+
+    def part(self, box: Part) -> Self:
+        """The cells in a box, whose masses are not scaled."""
+        edges = [x[part.start : part.stop + 1] for x, part in zip(self.mesh.edges, box)]
+        return self.from_arrays(dict(zip(self.arrays(), [*edges, self.masses[box]])), self.space)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.arrays(), "space": self.space}
 
 
 class Cells(Density):
@@ -229,8 +227,6 @@ class Cells(Density):
     space
         A one-dimensional space. On the circle, the edges span one turn at most.
     """
-
-    axes = {"edges": ("edge",), "masses": ("cell",)}
 
     def __init__(self, edges: ArrayLike, masses: ArrayLike, space: Space | None = None) -> None:
         x = checks.array(edges, "edges")
@@ -248,6 +244,10 @@ class Cells(Density):
         self.masses = as_probabilities(masses, (len(x) - 1,), "masses")
         self.space = space
 
+    @classmethod
+    def layout(cls, coordinates: int) -> dict[str, tuple[str, ...]]:
+        return {"edges": ("edge",), "masses": ("cell",)}
+
     def __repr__(self) -> str:
         return f"Cells(n={len(self.masses)}, space={self.space})"
 
@@ -255,14 +255,6 @@ class Cells(Density):
     def centers(self) -> Array:
         """The midpoint of each cell."""
         return (self.edges[1:] + self.edges[:-1]) / 2
-
-    @property
-    def axis_edges(self) -> tuple[Array, ...]:
-        return (self.edges,)
-
-    @property
-    def coordinates(self) -> int:
-        return 1
 
     def nodes(self) -> tuple[Array, Array]:
         points, shares = cell_nodes(self.edges)
@@ -276,23 +268,6 @@ class Cells(Density):
     def ramps(self, period: float | None = None) -> Ramps:
         edges = self.edges - (period * (self.edges[0] // period) if period else 0.0)
         return Ramps(self.masses, edges[:-1], edges[1:])
-
-
-@cache
-def cell_rule(cells: int) -> tuple[Array, Array]:
-    """The Gauss rule on [0, 1] that every integral over this many cells uses.
-
-    Solvers use it too, so the energy that they decrease is the energy that is reported. It has
-    two nodes in a cell, or as many more, up to 16, as give a coarse grid 128 in all.
-    """
-    nodes, weights = leggauss(int(np.clip(-(-128 // cells), 2, 16)))
-    return (1 + nodes) / 2, weights / 2
-
-
-def cell_nodes(edges: Array) -> tuple[Array, Array]:
-    """The rule's nodes in each cell, shape (q, n), and their shares of a cell's mass."""
-    places, shares = cell_rule(len(edges) - 1)
-    return edges[:-1] + places[:, None] * (edges[1:] - edges[:-1]), shares
 
 
 def normalised_weights(weights: Array, logs: Array) -> Array:

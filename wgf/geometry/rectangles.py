@@ -13,7 +13,7 @@ from wgf.geometry.spaces import Euclidean
 class Box(Space):
     """A rectangle with walls that no mass crosses: ``Box((a, b), (c, d))``.
 
-    It takes one pair of ends for each coordinate. Grids need one or two coordinates.
+    It takes one pair of ends for each coordinate. Grids take up to three.
     """
 
     def __init__(self, *sides: tuple[float, float]) -> None:
@@ -110,7 +110,8 @@ class Torus(Space):
         return tuple(Axis(0.0, length, periodic=True) for length in self.lengths)
 
     def wrap(self, x: Array) -> Array:
-        return x % self.lengths
+        lengths = np.array(self.lengths)
+        return np.clip(x - lengths * np.floor(x / lengths), 0, lengths)
 
     def log(self, x: Array, y: Array) -> Array:
         return y - x - self.lengths * np.round((y - x) / self.lengths)

@@ -5,8 +5,12 @@ from itertools import product
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.jit import kernel
-from wgf.geometry.measures import Atoms, Density
+from wgf._base.jit import helper, kernel
+from wgf.geometry.measures import Atoms
+from wgf.geometry.mesh import Mesh
+
+#: Cells up to so far away pay a debt.
+_FARTHEST = 3
 
 
 def deposit(atoms: Atoms, edges: tuple[Array, ...]) -> Array:
@@ -25,46 +29,45 @@ def deposit(atoms: Atoms, edges: tuple[Array, ...]) -> Array:
     return np.bincount(np.concatenate(cells), np.concatenate(shares), count).reshape(shape)
 
 
-def without_debts(cells: Density) -> Array:
-    """Masses that are not negative, where an extrapolation has overdrawn cells that empty quickly.
+def repay(masses: Array, mesh: Mesh) -> None:
+    """Make masses positive in place, where an extrapolation has overdrawn cells that empty quickly.
 
-    Nearby cells pay each debt in proportion to what they have, so the mass stays where it is.
+    Nearby cells pay each debt in proportion to what they have, so the mass stays where it is. The
+    masses may be those of a box within the mesh.
     """
-    masses, axes = np.atleast_2d(cells.masses).copy(), cells.grid_axes
-    repay(masses, axes[0].periodic, axes[-1].periodic)
-    return masses.reshape(cells.masses.shape)
+    rings = np.array([axis.periodic for axis in mesh.axes])
+    _repay(masses.reshape(-1), np.array(masses.shape), rings)
+
+
+@helper
+def _neighbours(cell: int, reach: int, shape: Array, rings: Array, out: Array) -> int:
+    """List the cells that are at most `reach` away along each axis, and return their number."""
+    out[0], count, stride = cell, 1, 1
+    for k in range(len(shape) - 1, -1, -1):
+        place, known = cell // stride % shape[k], count
+        for other in range(place - reach, place + reach + 1):
+            if other != place and (rings[k] or 0 <= other < shape[k]):
+                shift = (other % shape[k] - place) * stride
+                for j in range(known):
+                    out[count + j] = out[j] + shift
+                count += known
+        stride *= shape[k]
+    return count
 
 
 @kernel
-def repay(masses: Array, first_ring: bool, second_ring: bool) -> None:
-    """`without_debts`, in place."""
-    n, m = masses.shape
-    for i in range(n):
-        for j in range(m):
-            debt = -masses[i, j]
-            if debt <= 0:
-                continue
-            masses[i, j] = 0.0
-            for reach in range(1, 4 if debt > 1e-20 else 1):
-                rows = (
-                    range(i - reach, i + reach + 1)
-                    if first_ring
-                    else range(max(i - reach, 0), min(i + reach + 1, n))
-                )
-                columns = (
-                    range(j - reach, j + reach + 1)
-                    if second_ring
-                    else range(max(j - reach, 0), min(j + reach + 1, m))
-                )
-                funds = 1e-300
-                for a in rows:
-                    for b in columns:
-                        funds += max(masses[a % n, b % m], 0.0)
-                if funds < 2 * debt and reach < 3:
-                    continue
-                for a in rows:
-                    for b in columns:
-                        masses[a % n, b % m] -= min(debt / funds, 1.0) * max(
-                            masses[a % n, b % m], 0.0
-                        )
+def _repay(masses: Array, shape: Array, rings: Array) -> None:
+    near = np.empty((2 * _FARTHEST + 1) ** len(shape), np.int64)
+    for cell in range(len(masses)):
+        debt = -masses[cell]
+        if debt <= 0:
+            continue
+        masses[cell] = 0.0
+        for reach in range(1, _FARTHEST + 1 if debt > 1e-20 else 1):
+            count, funds = _neighbours(cell, reach, shape, rings, near), 1e-300
+            for j in range(count):
+                funds += max(masses[near[j]], 0.0)
+            if funds >= 2 * debt or reach == _FARTHEST:
+                for j in range(count):
+                    masses[near[j]] -= min(debt / funds, 1.0) * max(masses[near[j]], 0.0)
                 break

@@ -53,7 +53,7 @@ def smoothed(atoms: Atoms) -> Line | None:
 
 
 def smoothed_on(atoms: Atoms, edges: tuple[Array, ...]) -> Array:
-    """The same estimate as masses of an even grid in the plane. A few atoms are only deposited."""
+    """The same estimate as masses of an even grid. A few atoms are only deposited."""
     if (count := len(atoms.weights)) < _FEWEST:
         return deposit(atoms, edges)
     offsets = (atoms.space or Space()).offsets(atoms.points, atoms.weights)

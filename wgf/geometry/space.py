@@ -13,6 +13,9 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.threads import spans
 
+#: The most coordinates that a grid may have.
+GRID_DIMENSIONS = 3
+
 
 def per_point(values: Array, points: Array) -> Array:
     """One value per point, shaped to multiply an array like `points`."""
@@ -141,9 +144,9 @@ class Space:
         return self.volume < np.inf
 
     @property
-    def is_bounded_plane(self) -> bool:
-        """Whether it is a rectangle in the plane, with walls or periodic."""
-        return self.size == 2 and self.is_bounded
+    def is_box(self) -> bool:
+        """Whether it is a bounded rectangle, with walls or periodic, that a `Grid` can cover."""
+        return 1 < self.size <= GRID_DIMENSIONS and self.is_bounded
 
     # Users' points.
 

@@ -7,18 +7,20 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.functions import digest, elementwise
-from wgf.geometry import plane_starts
+from wgf.geometry import grid_starts
 from wgf.geometry.grid import Grid
+from wgf.geometry.grid_laws import integrated_law, product_law
+from wgf.geometry.grid_starts import on_many_points
 from wgf.geometry.importance import Resampler
 from wgf.geometry.laws import Line, Sampler, Start, checked_density, report_outside
 from wgf.geometry.lookup import density_of
 from wgf.geometry.measures import Atoms, Cells, trusted_atoms
-from wgf.geometry.plane_laws import product_law
+from wgf.geometry.mesh import centres
 from wgf.geometry.products import Biased, Cylinder
 from wgf.geometry.rectangles import Box, Torus
 from wgf.geometry.scipy_laws import as_frozen
 from wgf.geometry.space import Space
-from wgf.special.survey import SCAN_POINTS, is_plain
+from wgf.scans.survey import SCAN_POINTS, is_plain
 
 _GAUSS = np.polynomial.legendre.leggauss(5)
 _SCAN_CELLS = 16_384
@@ -36,21 +38,21 @@ def as_start(initial: Any, space: Space) -> Start:
         return trusted_atoms(*initial.on(space).nodes(), space)
     if isinstance(initial, Cells) and space.size == 1:
         return restricted(_from_cells(initial), space)
-    if isinstance(initial, Grid) and space.size == 2 and space.axes:
-        return plane_starts.from_grid(initial, space)
+    if isinstance(initial, Grid) and space.size == initial.coordinates and space.axes:
+        return grid_starts.from_grid(initial, space)
     if hasattr(initial, "rvs"):
         if hasattr(initial, "pmf"):
             raise ValueError("initial is a discrete law. Give it as wgf.Atoms(points, weights).")
         if space.size > 1 and space.is_bounded and hasattr(initial, "ppf"):
             return _in_each_coordinate(initial, space)
-        if space.is_bounded_plane and hasattr(initial, "pdf"):
-            return plane_starts.from_joint_law(initial, space)
+        if space.is_box and hasattr(initial, "pdf"):
+            return _from_joint_law(initial, space)
         if space.size > 1:
             return _from_draws(initial, space)
         return restricted(_from_stats(initial, space), space)
     if callable(initial):
-        if space.is_bounded_plane:
-            return plane_starts.from_density(initial, space)
+        if space.is_box:
+            return _from_joint_density(initial, space)
         if space.size > 1:
             return _resampled(initial, space)
         return _from_density(initial, space)
@@ -168,9 +170,21 @@ def _in_each_coordinate(law: Any, space: Space) -> Sampler:
     """A law of one variable along each axis of a box or a torus."""
     sides = [Torus(a.high) if a.periodic else Box((a.low, a.high)) for a in space.axes or ()]
     lines = [restricted(_from_stats(law, side), side) for side in sides]
-    if len(lines) == 2:
-        return product_law(lines[0], lines[1])
-    return Sampler(lambda n, rng: np.column_stack([line.draw(n, rng) for line in lines]))
+    return product_law(*lines)
+
+
+def _from_joint_law(law: Any, space: Space) -> Sampler:
+    if space.size == 2:
+        return grid_starts.from_joint_law(law, space)
+    sampler = _from_draws(law, space)
+    return integrated_law(sampler, grid_starts.wrapped_density(law, space)[0])
+
+
+def _from_joint_density(function: Callable[..., Any], space: Space) -> Sampler:
+    if space.size == 2:
+        return grid_starts.from_density(function, space)
+    probes = centres(tuple(np.linspace(low, high, 9) for low, high in space.corners.T))
+    return integrated_law(_resampled(function, space), on_many_points(function, probes)[0])
 
 
 def _from_draws(law: Any, space: Space) -> Sampler:

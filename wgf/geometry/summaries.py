@@ -1,17 +1,18 @@
 """Atoms that stand in for grids, so that exact transport between them is affordable.
 
 Grids are cut into strips at quantiles of the first coordinate, and each strip at quantiles of the
-second. A piece becomes an atom at its centre of mass. All the grids are cut at the same levels, so
+next. A piece becomes an atom at its centre of mass. All the grids are cut at the same levels, so
 their atoms have the same weights, and a shift of one moves its atoms by just that. The levels are
 even ones, and those at which each grid passes even places: so no piece is heavy, and none is wide.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.geometry.grid import Grid
+from wgf.geometry.grid import Grid, density_on
 from wgf.geometry.measures import Atoms, trusted_atoms
 
 
@@ -35,30 +36,38 @@ def _cut(edges: Array, masses: Array, levels: Array) -> tuple[Array, Array]:
 
 def summaries(grids: Sequence[Grid], pieces: int) -> list[Atoms]:
     """At most `pieces` squared atoms for each grid."""
-    columns = [(grid.edges_0, grid.masses.sum(1)) for grid in grids]
-    across = _levels(columns, pieces)
-    cuts = [_cut(*column, across) for column in columns]
-    strips = [shares @ grid.masses for grid, (shares, _) in zip(grids, cuts)]
-    moments = [(shares * x) @ grid.masses for grid, (shares, x) in zip(grids, cuts)]
-    points: list[list[Array]] = [[] for _ in grids]
-    weights = []
-    for k, mass in enumerate(np.diff(across)):
-        lines = [(grid.edges_1, strip[k]) for grid, strip in zip(grids, strips)]
-        up = _levels(lines, pieces)
-        weights.append(mass * np.diff(up))
-        for (edges, masses), moment, found in zip(lines, moments, points):
-            shares, y = _cut(edges, masses, up)
-            sums = np.column_stack([shares @ moment[k], (shares * y) @ masses])
-            found.append(sums / (shares @ masses)[:, None])
-    kept = (shared := np.concatenate(weights)) > 1e-12
-    shared = shared[kept] / shared[kept].sum()
-    return [trusted_atoms(np.vstack(x)[kept], shared, g.space) for x, g in zip(points, grids)]
+    each = round(pieces ** (2 / grids[0].coordinates))
+    weights, sums = _pieces(grids, [grid.masses[None] for grid in grids], each)
+    kept = weights > 1e-12
+    weights = weights[kept] / weights[kept].sum()
+    return [trusted_atoms(s[kept, 1:] / s[kept, :1], weights, g.space) for s, g in zip(sums, grids)]
 
 
-def binned(atoms: Atoms, cells: int = 128) -> Grid:
-    """A large sample as a histogram."""
+def _pieces(grids: Sequence[Grid], strips: list[Array], count: int) -> tuple[Array, list[Array]]:
+    """The shares of a strip's pieces, and for each grid their masses and first moments, as rows.
+
+    A strip is a stack of tables over the axes that are still to be cut: the masses, and their
+    moments along the earlier axes.
+    """
+    axis = len(strips[0]) - 1
+    lines = [(g.edges[axis], s[0].reshape(len(s[0]), -1).sum(1)) for g, s in zip(grids, strips)]
+    levels, cut = _levels(lines, count), []
+    for line, strip in zip(lines, strips):
+        shares, x = _cut(*line, levels)
+        moment = np.tensordot(shares * x, strip[:1], (1, 1))
+        cut.append(np.concatenate([np.tensordot(shares, strip, (1, 1)), moment], axis=1))
+    if axis + 1 == grids[0].coordinates:
+        return np.diff(levels), cut
+    weights, sums = zip(*(_pieces(grids, list(parts), count) for parts in zip(*cut)))
+    weights = tuple(share * within for share, within in zip(np.diff(levels), weights))
+    return np.concatenate(weights), [np.vstack(rows) for rows in zip(*sums)]
+
+
+def binned(atoms: Atoms) -> Grid:
+    """A large sample as a histogram, of about 16,000 cells."""
     x = atoms.space.wrap(atoms.points) if atoms.space else atoms.points
     margin = 1e-9 * (np.abs(x).max(0) + 1e-100)
     window = np.column_stack([x.min(0) - margin, x.max(0) + margin])
-    masses, first, second = np.histogram2d(x[:, 0], x[:, 1], cells, window, weights=atoms.weights)
-    return Grid.from_arrays({"edges_0": first, "edges_1": second, "masses": masses}, atoms.space)
+    count = round(128 ** (2 / atoms.coordinates))
+    masses, edges = np.histogramdd(x, count, window.tolist(), weights=atoms.weights)
+    return cast(Grid, density_on(tuple(edges), masses, atoms.space))

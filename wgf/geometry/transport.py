@@ -8,8 +8,9 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import SolverError
 from wgf.geometry import dual_norm, grid_distance, quantiles
-from wgf.geometry.grid import Grid, is_even, rebinned
+from wgf.geometry.grid import Grid, rebinned
 from wgf.geometry.measures import Atoms, Measure, as_measure, trusted_atoms, trusted_cells
+from wgf.geometry.mesh import is_even
 from wgf.geometry.rectangles import Box
 from wgf.geometry.space import Space, as_space
 from wgf.geometry.spaces import Euclidean
@@ -171,7 +172,7 @@ def _as_atoms(a: Measure, b: Measure, pieces: int) -> tuple[Measure, Measure, fl
     grid = a if isinstance(a, Grid) else b
     assert isinstance(grid, Grid) and grid.space is not None
     (atoms,), mobility = summaries([grid], pieces), grid.space.positive_mobility
-    squares = [grid.marginal(k).expect(np.square) for k in (0, 1)]
+    squares = [grid.marginal(k).expect(np.square) for k in range(grid.coordinates)]
     hidden = max(float(np.sum((squares - atoms.weights @ atoms.points**2) / mobility)), 0.0)
     return (atoms, b, hidden) if grid is a else (a, atoms, hidden)
 
@@ -207,9 +208,10 @@ def w2(a: Measure, b: Measure, space: Space | None = None) -> float:
     It uses `space`, or else the measures' own, or else the flat one. In one dimension it costs a
     sort; otherwise it solves a transport problem on a matrix of all pairs. Both are exact.
 
-    Between two grids it is the distance between densities that are constant on the cells. That is
-    good to a relative 1e-3 if they are smooth, and to 2% for any. Between a grid and atoms, the
-    grid is summarised by 2,000 atoms, so a distance as short as their spacing is overstated.
+    Between two grids in the plane it is the distance between densities that are constant on the
+    cells. That is good to a relative 1e-3 if they are smooth, and to 2% for any. Between a grid and
+    atoms, the grid is summarised by 2,000 atoms, so a distance as short as their spacing is
+    overstated.
 
     Raises
     ------
@@ -218,6 +220,11 @@ def w2(a: Measure, b: Measure, space: Space | None = None) -> float:
     """
     a, b, space = _common_space(a, b, space)
     if isinstance(a, Grid) and isinstance(b, Grid):
+        if a.coordinates > 2:
+            raise ValueError(
+                f"w2 takes two grids in the plane, but these have {a.coordinates} dimensions. "
+                "Compare their marginals, which bound it from below."
+            )
         return float(np.sqrt(max(grid_distance.squared_distance(a, b, space), 0.0)))
     return distance(a, b, space)
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import spans
-from wgf.geometry.grid import centres
-from wgf.geometry.measures import Density, cell_nodes
+from wgf.geometry.measures import Density
+from wgf.geometry.mesh import cell_nodes, centres
 
 NO_VALUES = np.empty(0)
 #: From the masses of a grid, the mean over each cell of int U(., y) d(rho).
@@ -120,7 +120,7 @@ class PairKernel(ABC):
 
     def on_grid(self, cells: Density) -> OnMasses:
         """The sum over a grid. Here it is between the centres, at a cost that is quadratic."""
-        points, shape = centres(cells.axis_edges), cells.masses.shape
+        points, shape = centres(cells.mesh.edges), cells.masses.shape
         pairs = lambda rows: np.nan_to_num(self.matrix(points[rows], points), posinf=0, neginf=0)
         if len(points) <= _MOST_CELLS:
             matrix = pairs(slice(None))

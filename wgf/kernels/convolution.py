@@ -1,14 +1,14 @@
 """A U that depends only on x - y, on an even grid: its mean over pairs of cells, and the FFT."""
 
+import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from wgf._base.checks import Array
 from wgf._base.threads import THREADED_CELLS, serial_blas, spans, thread_count
-from wgf.geometry.grid import occupied
 from wgf.geometry.measures import Density
 from wgf.kernels.profile import graded_rule
 
@@ -16,6 +16,8 @@ from wgf.kernels.profile import graded_rule
 OnOffsets = Callable[[Sequence[Array]], Array]
 #: The panels near 0 that a U needs if it is smooth, if its force is bounded, and otherwise.
 SMOOTH, KINKED, SINGULAR = 0, 12, 40
+#: Offsets of fewer cells than this are near.
+_NEAR = 7
 #: Up to this many cells a side, times the rank, matrix products are faster than the FFT.
 _SEPARABLE = 1000
 #: Cells with less mass than this are lost in round-off, however many they are.
@@ -23,31 +25,37 @@ _NEGLIGIBLE = 1e-24
 
 
 @lru_cache(8)
-def _half_rule(count: int, panels: int) -> tuple[Array, Array]:
+def _half_rule(count: int, panels: int, nodes: int) -> tuple[Array, Array]:
     """Nodes and weights on [0, count], in cell widths. They crowd toward 0 in so many `panels`."""
-
-    def cells(first: int, last: int, nodes: int) -> tuple[Array, Array]:
-        (x, w), starts = leggauss(nodes), np.arange(first, min(last, count))
-        return (starts[:, None] + (1 + x) / 2).ravel(), np.tile(w / 2, len(starts))
-
-    parts = (
-        [graded_rule(panels), cells(1, 6, 8), cells(6, count, 3)]
-        if panels
-        else [cells(0, count, 2)]
-    )
-    return np.concatenate([z for z, _ in parts]), np.concatenate([w for _, w in parts])
+    (x, w), starts = leggauss(nodes), np.arange(bool(panels), count)
+    z, weights = (starts[:, None] + (1 + x) / 2).ravel(), np.tile(w / 2, len(starts))
+    first = graded_rule(panels) if panels else ((), ())
+    return np.append(first[0], z), np.append(first[1], weights)
 
 
 def pair_means(U: OnOffsets, widths: Sequence[float], counts: Sequence[int], panels: int) -> Array:
     """The mean of U over two cells, for offsets from 1 - count to count - 1 cells on each axis.
 
-    The offset between a point of each has a triangular law on each axis.
+    Only nearby cells need the `panels`. The more axes there are, the less lies very close to 0.
     """
+    plain = [_half_rule(count, 0, 3 if panels else 2) for count in counts]
+    means = _by_rules(U, widths, counts, plain)
+    if panels:
+        near, panels = np.minimum(counts, _NEAR).tolist(), panels // max(len(counts) - 1, 1) ** 2
+        rules = [_half_rule(count, panels, 8) for count in near]
+        middle = tuple(slice(count - few, count + few - 1) for count, few in zip(counts, near))
+        means[middle] = _by_rules(U, widths, near, rules)
+    return means
+
+
+def _by_rules(
+    U: OnOffsets, widths: Sequence[float], counts: Sequence[int], rules: list[tuple[Array, Array]]
+) -> Array:
+    """The offset between a point of each of two cells has a triangular law on each axis."""
     from scipy.sparse import csr_array
 
     offsets, hats = [], []
-    for axis, (width, count) in enumerate(zip(widths, counts)):
-        z, weights = _half_rule(count, panels)
+    for axis, (width, count, (z, weights)) in enumerate(zip(widths, counts, rules)):
         if axis:
             z, weights = np.append(-z, z), np.tile(weights, 2)
         below = np.floor(z).astype(np.int64)
@@ -55,12 +63,15 @@ def pair_means(U: OnOffsets, widths: Sequence[float], counts: Sequence[int], pan
         places = np.append(below, below + 1) + count, np.tile(np.arange(len(z)), 2)
         hats.append(csr_array((shares, places), (2 * count + 1, len(z)))[1:-1])
         offsets.append(width * z)
-    if len(offsets) == 1:
-        half = hats[0] @ U(offsets)
-    else:
-        blocks = spans(len(offsets[0]), 1 + 2**18 // len(offsets[1]))
-        rows = [(hats[1] @ U([offsets[0][block], offsets[1]]).T).T for block in blocks]
-        half = hats[0] @ np.vstack(rows)
+
+    def summed(values: Array, axis: int) -> Array:
+        lines = values.swapaxes(0, axis)
+        sums = hats[axis] @ lines.reshape(len(lines), -1)
+        return sums.reshape(-1, *lines.shape[1:]).swapaxes(0, axis)
+
+    blocks = spans(len(offsets[0]), 1 + 2**18 // math.prod(map(len, offsets[1:])))
+    parts = (U([offsets[0][block], *offsets[1:]]) for block in blocks)
+    half = summed(np.concatenate([reduce(summed, range(1, len(hats)), x) for x in parts]), 0)
     return half + np.flip(half)  # U is even.
 
 
@@ -87,7 +98,7 @@ class Convolution:
     def __init__(self, U: OnOffsets, cells: Density, panels: int) -> None:
         from scipy import fft
 
-        axes, self.shape = cells.grid_axes, cells.masses.shape
+        axes, self.shape = cells.mesh.axes, cells.masses.shape
         counts = [n // 2 + 1 if axis.periodic else n for n, axis in zip(self.shape, axes)]
         means = pair_means(U, [axis.width for axis in axes], counts, panels)
         self.padded = [
@@ -97,25 +108,26 @@ class Convolution:
         places = [np.arange(1 - count, count) % size for count, size in zip(counts, self.padded)]
         wrapped = np.zeros(self.padded)
         wrapped[np.ix_(*places)] = means
-        self.axes = axes
+        self.mesh = cells.mesh
         self.spectrum = fft.rfftn(wrapped).real
         self.factors = _separated(wrapped, self.shape) if len(axes) == 2 else None
 
     def __call__(self, masses: Array) -> Array:
         if self.factors is not None:
-            rows, columns = occupied(masses, self.axes, _NEGLIGIBLE, 0)
+            rows, columns = self.mesh.occupied(masses, _NEGLIGIBLE)
             held = masses[rows, columns]
             with serial_blas():
                 first, *rest = (a[:, rows] @ held @ b[columns] for a, b in self.factors)
             return sum(rest, first)
         from scipy import fft
 
-        if masses.ndim == 1:
-            size = self.padded[0]
-            return fft.irfft(fft.rfft(masses, size) * self.spectrum, size)[: len(masses)]
-        # Rows of padding are zero on the way in and unwanted on the way out, so they are skipped.
-        (n, m), (rows, columns) = self.shape, self.padded
+        # Padding is zero on the way in and unwanted on the way out, so each axis skips the others'.
+        *leading, last = self.padded
         with fft.set_workers(thread_count() if masses.size > THREADED_CELLS else 1):
-            waves = fft.fft(fft.rfft(masses, columns), rows, axis=0, overwrite_x=True)
+            waves = fft.rfft(masses, last)
+            for k in reversed(range(len(leading))):
+                waves = fft.fft(waves, leading[k], axis=k, overwrite_x=True)
             waves *= self.spectrum
-            return fft.irfft(fft.ifft(waves, axis=0, overwrite_x=True)[:n], columns)[:, :m]
+            for k, count in enumerate(self.shape[:-1]):
+                waves = fft.ifft(waves, axis=k, overwrite_x=True)[*[slice(None)] * k, :count]
+            return fft.irfft(waves, last)[..., : self.shape[-1]]

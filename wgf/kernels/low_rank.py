@@ -9,7 +9,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import serial_blas
-from wgf.geometry.measures import cell_nodes
+from wgf.geometry.mesh import cell_nodes
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Interval
 from wgf.kernels.base import NO_VALUES, Factors, Field, PairKernel

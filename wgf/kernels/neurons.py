@@ -10,8 +10,8 @@ from numpy.polynomial.hermite_e import herme2poly
 from wgf._base.checks import Array
 from wgf._base.jit import ordered_helper
 from wgf._base.products import use_all_lanes
-from wgf.special.activations import Activation, Hermite
-from wgf.special.piecewise import on_panel
+from wgf.activations.activation import Activation, Hermite
+from wgf.numerics.piecewise import on_panel
 
 RAYS, _HINGES, _TANH, _POWERS, _WAVE, _TABLE = range(6)
 #: The kind and the numbers of those with a formula. See `activate`.

@@ -21,7 +21,7 @@ from wgf.kernels.batches import batched
 from wgf.kernels.compiling import compiled, far_and_wide, has_integer_power
 from wgf.kernels.differences import derivatives, first_step, gradients, partials, settled
 from wgf.kernels.noise import noise_of
-from wgf.special.hermite import panel_rule
+from wgf.numerics.hermite import panel_rule
 
 _MANY_ATOMS = 20
 _IN_PYTHON = (

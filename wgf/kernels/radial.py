@@ -7,8 +7,8 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import spans
-from wgf.geometry.grid import is_even
-from wgf.geometry.measures import Cells, Density, cell_rule
+from wgf.geometry.measures import Cells, Density
+from wgf.geometry.mesh import cell_rule, is_even
 from wgf.geometry.space import Space, dot, per_point
 from wgf.geometry.spaces import Sphere
 from wgf.kernels.base import Correction, Field, OnMasses, PairKernel
@@ -84,7 +84,7 @@ class RadialKernel(PairKernel):
         return psi, gradient
 
     def has_fast_form(self, cells: Density | None = None) -> bool:
-        return self.compiled and (cells is None or is_even(cells.axis_edges))
+        return self.compiled and (cells is None or is_even(cells.mesh.edges))
 
     def on_grid(self, cells: Density) -> OnMasses:
         if not self.has_fast_form(cells):

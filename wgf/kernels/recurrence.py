@@ -11,7 +11,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.jit import helper, kernel
 from wgf._base.threads import run_tasks, spans
-from wgf.special import gegenbauer
+from wgf.numerics import gegenbauer
 
 _BLOCK = 512
 _TASK = 100 * _BLOCK

@@ -19,11 +19,11 @@ from wgf._base.jit import helper, in_place_kernel
 from wgf._base.products import PANEL, ROWS, multiply, use_all_lanes
 from wgf._base.scratch import scratch
 from wgf._base.threads import run_tasks, spans
+from wgf.activations.activation import Activation
 from wgf.kernels.base import Field
 from wgf.kernels.losses import LOSSES, to_slopes
 from wgf.kernels.neurons import RAYS, Compiled, activate, compiled
-from wgf.special.activations import Activation
-from wgf.special.piecewise import Unresolved
+from wgf.numerics.piecewise import Unresolved
 
 #: A task has about this many multiplications, counting 16 for an activation.
 _TASK = 2.4e7

@@ -11,7 +11,7 @@ from wgf._base.checks import Array
 from wgf._base.functions import elementwise
 from wgf._base.threads import spans
 from wgf.lazy._kernel import Kernel, Tiles, finite
-from wgf.special.harmonics import log_multiplicities, sphere_rule, sphere_sums
+from wgf.numerics.harmonics import log_multiplicities, sphere_rule, sphere_sums
 
 # Round-off in a degree's weight grows as the root of its multiplicity.
 _MOST_HARMONICS = 1e20

@@ -12,9 +12,9 @@ from wgf._base.errors import warn
 from wgf._base.jit import kernel
 from wgf.lazy._kernel import Tiles, finite
 from wgf.lazy._slopes import Slopes
-from wgf.special.caps import cap_overlaps, hemispheres
-from wgf.special.gegenbauer import polynomials
-from wgf.special.harmonics import zonal_series
+from wgf.numerics.caps import cap_overlaps, hemispheres
+from wgf.numerics.gegenbauer import polynomials
+from wgf.numerics.harmonics import zonal_series
 
 # Lengths of series to try, and the relative error at which each is enough.
 _LEVELS = ((64, 1e-12), (256, 1e-12), (1024, 1e-8), (4096, 1e-7))

@@ -10,12 +10,12 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.threads import spans
+from wgf.activations.activation import Activation, as_trainable
 from wgf.lazy._infinite import InfiniteTiles, Polar
 from wgf.lazy._kernel import Kernel, Tiles, finite
 from wgf.lazy._slopes import PANEL, Slopes
-from wgf.special.activations import Activation, as_trainable
-from wgf.special.gegenbauer import upward
-from wgf.special.harmonics import downward, extent
+from wgf.numerics.gegenbauer import upward
+from wgf.numerics.harmonics import downward, extent
 
 # Weights come from a stream of their own. Data drawn with the same seed would else equal them.
 _WEIGHT_STREAM = 0x1A27

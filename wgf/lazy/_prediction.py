@@ -18,7 +18,7 @@ from wgf.lazy._norms import ByNorm
 from wgf.lazy._simulation import simulated_error
 from wgf.lazy._spectrum import degrees_for
 from wgf.lazy._target import Target
-from wgf.special.harmonics import log_multiplicities
+from wgf.numerics.harmonics import log_multiplicities
 
 #: The relative error that the formula may be expected to have, and a correction that is lost in it.
 _TRUSTED, _NEGLIGIBLE = 0.06, 0.02

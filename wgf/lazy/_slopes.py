@@ -4,8 +4,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from wgf._base.checks import Array
-from wgf.special.activations import Activation
-from wgf.special.harmonics import sphere_rule, sphere_sums
+from wgf.activations.activation import Activation
+from wgf.numerics.harmonics import sphere_rule, sphere_sums
 
 _NODES = chebyshev.chebpts1(20)
 _TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))

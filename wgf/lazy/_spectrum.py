@@ -11,7 +11,7 @@ from wgf._base.checks import Array
 from wgf._base.errors import warn
 from wgf.lazy._custom import as_kernel, require_callable
 from wgf.lazy._kernel import Kernel
-from wgf.special.harmonics import log_multiplicities
+from wgf.numerics.harmonics import log_multiplicities
 
 MOST_DEGREES = 4096
 

@@ -13,7 +13,7 @@ from wgf._base.threads import spans
 from wgf.data.source import as_inputs
 from wgf.lazy._kernel import TILE, Kernel
 from wgf.lazy._spectrum import degrees_for, spectrum
-from wgf.special.harmonics import log_multiplicities, zonal_series
+from wgf.numerics.harmonics import log_multiplicities, zonal_series
 
 
 @dataclass(frozen=True, eq=False)

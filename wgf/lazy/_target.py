@@ -8,9 +8,9 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.data.teachers import SingleIndex, Teacher
-from wgf.special.gegenbauer import upward
-from wgf.special.harmonics import extent, sphere_rule, sphere_sums
-from wgf.special.hermite import gaussian_rule, hermite_sums
+from wgf.numerics.gegenbauer import upward
+from wgf.numerics.harmonics import extent, sphere_rule, sphere_sums
+from wgf.numerics.hermite import gaussian_rule, hermite_sums
 
 
 def staircase(data: Any, degree: int) -> float:

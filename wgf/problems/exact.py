@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from wgf._base import checks
+from wgf.flow.problem import Problem, as_flow, from_flow
 from wgf.geometry.laws import Line
 from wgf.geometry.spaces import Circle, Interval
-from wgf.problems.problem import Problem, as_flow, from_flow
 
 
 def _line(law: Any, space: Interval) -> Line:

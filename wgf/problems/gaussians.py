@@ -10,26 +10,26 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import SolverError, warn
+from wgf.activations.activation import RAMP
+from wgf.activations.biased import expansion
+from wgf.activations.radial import USUAL_TERMS, RadialSeries
 from wgf.data.mixture import TwoGaussians
+from wgf.flow.architecture import Network
+from wgf.flow.energy import Energy
+from wgf.flow.flow import Flow, Reduction
+from wgf.flow.internal_energy import InternalEnergy
+from wgf.flow.metric import Metric
+from wgf.flow.observables import mean_of
+from wgf.flow.problem import from_flow
+from wgf.flow.rule import Rule
+from wgf.flow.volume import RadiusVolume
 from wgf.geometry import symmetry
 from wgf.geometry.laws import Line, Sampler
 from wgf.geometry.measures import Measure
 from wgf.geometry.spaces import Euclidean, Interval
 from wgf.kernels.low_rank import compress
-from wgf.problems.architecture import Network
-from wgf.problems.energy import Energy
-from wgf.problems.flow import Flow, Reduction
-from wgf.problems.internal_energy import InternalEnergy
-from wgf.problems.metric import Metric
 from wgf.problems.model import Model
-from wgf.problems.observables import mean_of
-from wgf.problems.problem import from_flow
-from wgf.problems.rule import Rule
 from wgf.problems.rules import Terms
-from wgf.problems.volume import RadiusVolume
-from wgf.special.activations import RAMP
-from wgf.special.biased import expansion
-from wgf.special.radial import USUAL_TERMS, RadialSeries
 from wgf.terms.decay import Decay
 from wgf.terms.functional import Functional, OneBody, Sum
 from wgf.terms.interaction import TwoBody

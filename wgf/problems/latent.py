@@ -12,28 +12,28 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf.activations.activation import as_trainable
+from wgf.activations.blurred import Blurred
 from wgf.data import MultiIndex
 from wgf.data.labels import as_numbers
+from wgf.flow.architecture import Network
+from wgf.flow.energy import Energy
+from wgf.flow.flow import Flow, Reduction
+from wgf.flow.internal_energy import InternalEnergy
+from wgf.flow.metric import Metric
+from wgf.flow.observables import mean_of
+from wgf.flow.predictor import Predictor
+from wgf.flow.problem import Problem, from_flow
+from wgf.flow.rule import Rule, tolerance
 from wgf.geometry import symmetry
 from wgf.geometry.laws import Sampler, Start, draw
 from wgf.geometry.measures import Atoms, Measure, trusted_atoms
 from wgf.geometry.products import Cylinder
 from wgf.geometry.spaces import Euclidean
+from wgf.numerics import cubature
 from wgf.problems import risks
-from wgf.problems.architecture import Network
-from wgf.problems.energy import Energy
-from wgf.problems.flow import Flow, Reduction
-from wgf.problems.internal_energy import InternalEnergy
-from wgf.problems.metric import Metric
 from wgf.problems.networks import network_flow
 from wgf.problems.neuron_laws import as_law, draw_neurons
-from wgf.problems.observables import mean_of
-from wgf.problems.predictor import Predictor
-from wgf.problems.problem import Problem, from_flow
-from wgf.problems.rule import Rule, tolerance
-from wgf.special import cubature
-from wgf.special.activations import as_trainable
-from wgf.special.blurred import Blurred
 from wgf.terms.decay import Decay
 from wgf.terms.networks.latent import Latent
 from wgf.terms.networks.outer import TrainedOuter
@@ -106,7 +106,7 @@ def latent_network(
         Reduction(
             symmetry.latent(data.rank),
             full_size=np.inf,
-            obstacle=f"a point (a, u, s) has {space.size} coordinates.",
+            why_not=f"a point (a, u, s) has {space.size} coordinates.",
             real=partial(_real_neurons, model, law, scale),
             real_size=data.dim + 1,
         ),

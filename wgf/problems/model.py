@@ -6,9 +6,9 @@ from numpy.typing import ArrayLike
 
 from wgf._base.checks import Array
 from wgf.data.source import Source
+from wgf.flow.architecture import Network
+from wgf.flow.problem import Problem
 from wgf.geometry.measures import Measure, as_measure
-from wgf.problems.architecture import Network
-from wgf.problems.problem import Problem
 
 
 class Model(Problem):

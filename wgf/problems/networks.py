@@ -9,28 +9,28 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf.activations.activation import UNIT_TERMS, as_trainable
 from wgf.data import SingleIndex, Teacher
 from wgf.data.labels import Coding
 from wgf.data.source import Examples, Source
+from wgf.flow.architecture import Network
+from wgf.flow.energy import Energy
+from wgf.flow.flow import Flow, Reduction
+from wgf.flow.internal_energy import InternalEnergy
+from wgf.flow.metric import Metric
+from wgf.flow.observables import Observable, mean_of
+from wgf.flow.problem import as_flow, from_flow
+from wgf.flow.rule import Rule
+from wgf.flow.volume import AngleVolume
 from wgf.geometry import symmetry
 from wgf.geometry.laws import Sampler, angle_law
 from wgf.geometry.starts import as_start, describe
 from wgf.kernels.losses import LOSSES
 from wgf.problems import risks
-from wgf.problems.architecture import Network
-from wgf.problems.energy import Energy
-from wgf.problems.flow import Flow, Reduction
-from wgf.problems.internal_energy import InternalEnergy
-from wgf.problems.metric import Metric
 from wgf.problems.model import Model
 from wgf.problems.neuron_laws import draw_neurons, separate_laws
-from wgf.problems.observables import Observable, mean_of
-from wgf.problems.problem import as_flow, from_flow
-from wgf.problems.rule import Rule
 from wgf.problems.rules import Draws, ring_rule, series_rule
 from wgf.problems.testing import as_test, risk_on
-from wgf.problems.volume import AngleVolume
-from wgf.special.activations import UNIT_TERMS, as_trainable
 from wgf.terms.decay import Decay
 from wgf.terms.networks.zonal import ring_potential
 
@@ -184,13 +184,13 @@ def network_flow(
         "bias": model.bias,
         **(rule.settings if rule else {}),
     }
-    obstacle = _obstacle(model)
+    why_not = _obstacle(model)
     return Flow(
         model.space,
         Energy(risk, internal, decay),
         metric,
         Sampler(partial(draw_neurons, model, {})),
-        Reduction(obstacle=obstacle) if obstacle else Reduction("angle", _on_the_angle),
+        Reduction(why_not=why_not) if why_not else Reduction("angle", _on_the_angle),
         recipe=recipe
         | {"activation": model.activation.settings}
         | {name: value for name, value in optional.items() if value},
@@ -227,8 +227,8 @@ def _started(flow: Flow, model: Network, initial: Any) -> Flow:
         flow = replace(flow, start=as_start(initial, flow.space))
     if initial is None or flow.reduction.build is None:
         return flow
-    obstacle = "a start of your own need not be symmetric. With initial=None it is."
-    return replace(flow, reduction=Reduction(obstacle=obstacle))
+    why_not = "a start of your own need not be symmetric. With initial=None it is."
+    return replace(flow, reduction=Reduction(why_not=why_not))
 
 
 def _teachers(model: Network) -> Array:

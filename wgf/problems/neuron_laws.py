@@ -9,13 +9,13 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf.flow.architecture import Network
 from wgf.geometry.laws import Sampler, Start, draw, uniform_directions
 from wgf.geometry.measures import Atoms
 from wgf.geometry.scipy_laws import as_frozen
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Euclidean, Sphere
 from wgf.geometry.starts import as_start
-from wgf.problems.architecture import Network
 
 
 def as_law(law: Any, space: Space) -> Start:

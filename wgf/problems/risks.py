@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from wgf.activations.activation import UNIT_TERMS
+from wgf.activations.biased import expansion
+from wgf.activations.radial import USUAL_TERMS
 from wgf.data import SingleIndex, Teacher
 from wgf.data.mixture import TwoGaussians
 from wgf.data.source import Examples, Source
+from wgf.flow.architecture import Network
 from wgf.geometry.products import Cylinder
-from wgf.problems.architecture import Network
-from wgf.special.activations import UNIT_TERMS
-from wgf.special.biased import expansion
-from wgf.special.radial import USUAL_TERMS
 from wgf.terms.functional import Functional, Sum
 from wgf.terms.networks import gaussian, splines, targets
 from wgf.terms.networks.empirical import Empirical

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.activations.activation import UNIT_TERMS, Activation
 from wgf.data.source import Examples
+from wgf.flow.architecture import Network
+from wgf.flow.energy import Energy
+from wgf.flow.rule import Rule, tolerance
 from wgf.geometry.measures import Measure
 from wgf.problems import risks
-from wgf.problems.architecture import Network
-from wgf.problems.energy import Energy
-from wgf.problems.rule import Rule, tolerance
-from wgf.special.activations import UNIT_TERMS, Activation
 from wgf.terms.functional import Functional
 
 #: The library takes this many draws at most, unless their inputs would be over so many numbers.

@@ -9,27 +9,27 @@ import numpy as np
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf.activations.activation import UNIT_TERMS, as_activation, as_trainable
+from wgf.flow.energy import Energy
+from wgf.flow.flow import Flow, Reduction
+from wgf.flow.internal_energy import InternalEnergy
+from wgf.flow.metric import Metric
+from wgf.flow.observables import mean_of
+from wgf.flow.problem import Problem, from_flow
+from wgf.flow.volume import AngleVolume
+from wgf.geometry.grid_laws import product_law
 from wgf.geometry.laws import angle_law
 from wgf.geometry.measures import Atoms
-from wgf.geometry.plane_laws import product_law
 from wgf.geometry.products import Cylinder
 from wgf.geometry.spaces import Euclidean
 from wgf.geometry.symmetry import ANGLES
-from wgf.problems.energy import Energy
-from wgf.problems.flow import Flow, Reduction
-from wgf.problems.internal_energy import InternalEnergy
-from wgf.problems.metric import Metric
 from wgf.problems.neuron_laws import as_law
-from wgf.problems.observables import mean_of
-from wgf.problems.problem import Problem, from_flow
 from wgf.problems.rules import ring_rule
-from wgf.problems.volume import AngleVolume
-from wgf.special.activations import UNIT_TERMS, as_activation, as_trainable
 from wgf.terms.decay import Decay
 from wgf.terms.networks.outer import TrainedOuter
 from wgf.terms.networks.zonal import ring_potential
 
-_OBSTACLE = (
+_WHY_NO_LINE = (
     "a trained outer weight is a second coordinate beside the angle. In "
     "wgf.problems.single_index, a = 1."
 )
@@ -86,7 +86,7 @@ def symmetric_network(
         Energy(rule.risk_terms if rule else risk(UNIT_TERMS), internal, decay),
         Metric(),
         product_law(*laws, nodes=partial(_product_rule, laws)),
-        Reduction("outer and angle", full_size=dim + 1, obstacle=_OBSTACLE),
+        Reduction("outer and angle", full_size=dim + 1, why_not=_WHY_NO_LINE),
         recipe=recipe | {"link": link.settings, "activation": activation.settings},
         observables={"overlap": mean_of(_overlap)},
         rule=rule,

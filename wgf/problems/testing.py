@@ -6,11 +6,11 @@ from typing import Any
 
 from wgf.data import Samples
 from wgf.data.source import Source, in_order
+from wgf.flow.architecture import Network
+from wgf.flow.energy import Energy
+from wgf.flow.observables import Observable
 from wgf.geometry.measures import Measure
 from wgf.problems import risks
-from wgf.problems.architecture import Network
-from wgf.problems.energy import Energy
-from wgf.problems.observables import Observable
 from wgf.problems.rules import Terms, series_rule
 
 

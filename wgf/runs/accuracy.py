@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wgf._base.doubts import Doubt
 from wgf._base.errors import BlowUp, SolverError, TooLarge, Unsuitable
 from wgf.runs.clock import seconds_worked
 from wgf.runs.excess import Excess, excess_of, needs_a_check
@@ -13,7 +14,7 @@ from wgf.runs.finish import Attempts
 from wgf.runs.goal import Goal
 from wgf.runs.remedies import likelier_solver
 from wgf.runs.trajectory import Trajectory, job_for, record_of
-from wgf.solvers.protocol import written
+from wgf.stepping.solver import written
 
 #: Refinement stops short of a run that would take more of the processor's seconds than this, or
 #: than so many first runs if that is more.
@@ -24,7 +25,7 @@ _MOST_ROUNDS = 8
 
 
 class Outcome(NamedTuple):
-    """The best run, and what keeps it from the goal if anything does."""
+    """The best run, and if it misses the goal, the predicate of a sentence that says why."""
 
     run: Trajectory
     shortfall: str | None = None
@@ -58,7 +59,7 @@ def refine(
                 best, least = run, excess
                 keep(best)
             if excess.warning is not None:
-                attempts.note(run, excess.warning)
+                attempts.note(run, Doubt.COARSE, excess.warning)
             if excess.total <= 1:
                 return Outcome(best)
             # A first guess may be too coarse to have begun to converge, so it gets a second try.
@@ -98,13 +99,13 @@ def _too_long(options: list[Finer], seconds: float, run: Trajectory) -> str:
 
 
 def _shortfall(best: Trajectory, goal: Goal, reason: str, bars: str) -> str:
-    """The message. A run that misses the default accuracy also keeps it, for files and verdicts."""
+    """The message, without its subject. The run keeps it too, for files and verdicts."""
     solver, record = best.solver, record_of(best)
     bars = bars and f" The best run, {written(solver)}, has the error bars {bars}."
     if goal.accuracy is not None:
-        return f"{solver.name} cannot reach accuracy={goal.accuracy:g}: {reason}{bars}"
+        return f"cannot reach accuracy={goal.accuracy:g}: {reason}{bars}"
     others = "" if record.doubts else likelier_solver(job_for(best).flow, solver)
     text = f"cannot reach the default accuracy: {reason}{bars}{others}"
     if record.errors is not None and not record.errors.causes:
         record.errors = record.errors._replace(causes=[f"the solver {text}"])
-    return f"{type(solver).__name__} {text}"
+    return text

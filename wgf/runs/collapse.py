@@ -10,17 +10,19 @@ from dataclasses import replace
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.doubts import Doubt
 from wgf._base.errors import BlowUp, SolverError, TooLarge, VagueBlowUp, muted
+from wgf.checks.error_bars.refinement import RATIO, SAFETY
+from wgf.checks.watch import Watch
 from wgf.runs.accuracy import PATIENCE
 from wgf.runs.clock import seconds_worked
 from wgf.runs.error_bars import has_own_atoms
 from wgf.runs.finish import Attempts
 from wgf.runs.goal import ACCURACY, Goal
-from wgf.runs.job import Job
-from wgf.runs.march import March
-from wgf.runs.refinement import RATIO, SAFETY
 from wgf.runs.trajectory import Trajectory, job_for
-from wgf.solvers.protocol import Solver, able, written
+from wgf.stepping.job import Job
+from wgf.stepping.march import March
+from wgf.stepping.solver import Solver, able, written
 
 #: Without a peak to follow, atoms that stand for a density may stop at half of the true time.
 _UNSEEN = 1.0
@@ -56,7 +58,7 @@ def timed(stop: BlowUp, goal: Goal, attempts: Attempts) -> BlowUp | Trajectory:
     if excess <= 1 or exact or not goal.in_space:
         found = BlowUp.at(when, error)
     else:
-        grid = able(job.flow, ["finite_volume"] * (solver.name != "finite_volume"))
+        grid = able(job.flow, solver, Doubt.COARSE)
         way = f"use {grid[0]}" if grid else "use a space that fits the mass more closely"
         more = f"{written(stop.trajectory.solver)} stops at t = {stop.time:.4g}, and cannot find"
         found = VagueBlowUp.at(when, error, f"{more} that time to 1%; for that, {way}.")
@@ -73,7 +75,9 @@ def _stopped(job: Job, solver: Solver) -> BlowUp:
     end = job.flow.start_time + length * (1 if job.flow.driven else 2)
     try:
         with muted():
-            march = March(replace(job, times=np.array([end]), until=None), solver, measured=False)
+            march = March(
+                replace(job, times=np.array([end]), until=None), solver, Watch, measured=False
+            )
             march.reach(march.elapsed[-1])
     except BlowUp as stop:
         return stop

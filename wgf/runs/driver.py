@@ -12,19 +12,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wgf._base.checks import Array
+from wgf._base.terminal import interrupts
 from wgf._base.threads import serial_blas
 from wgf.files import reading, storage, writing
+from wgf.flow.continuation import continued
+from wgf.flow.devices import on_device
+from wgf.flow.divides import Divided
+from wgf.flow.flow import Flow
+from wgf.flow.observables import as_observables, standard_observables
+from wgf.flow.problem import Problem, as_flow
 from wgf.geometry.measures import Atoms, Density, Measure
-from wgf.problems.continuation import continued
-from wgf.problems.devices import on_device
-from wgf.problems.divides import Divided
-from wgf.problems.flow import Flow
 from wgf.problems.networks import as_stored
-from wgf.problems.observables import as_observables
-from wgf.problems.problem import Problem, as_flow
 from wgf.runs.finish import Attempts
 from wgf.runs.goal import Goal
-from wgf.runs.job import Job
 from wgf.runs.resume import (
     for_a_file,
     require_same_run,
@@ -32,11 +32,11 @@ from wgf.runs.resume import (
     with_stored_settings,
 )
 from wgf.runs.run import Run
-from wgf.runs.terminal import interrupts
-from wgf.runs.times import as_times
 from wgf.runs.trajectory import Trajectory, job_of, record_of
 from wgf.runs.vouching import vouched
-from wgf.solvers.protocol import Solver, as_solver
+from wgf.stepping.job import Job
+from wgf.stepping.solver import Solver, as_solver
+from wgf.stepping.times import as_times
 
 
 def solve(
@@ -140,8 +140,10 @@ def _resumed(
     """The run that goes on with a file, and what the file holds if that is complete."""
     header = stored.record.header
     flow = as_stored(job.flow, header.problem)
-    if flow.noise_key and not header.noise_key:  # It began in format 1.
-        flow = replace(flow, keyed_noise=False)
+    # What the library chose for the run is in the file: the key of its noise, and its observables.
+    added = standard_observables(flow.space).keys() - header.observables
+    observables = {name: f for name, f in flow.observables.items() if name not in added}
+    flow = replace(flow, stored_noise_key=tuple(header.noise_key), observables=observables)
     if goal is not None and goal.accuracy is not None:
         solver = with_stored_resolution(solver, header)
     run = Run(job := replace(job, flow=flow), solver)

@@ -8,18 +8,18 @@ from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
 from wgf._base.errors import SolverError, warn
 from wgf._base.threads import serial_blas
+from wgf.checks.error_bars.companions import Companions
+from wgf.checks.error_bars.refinement import Parts, by_one_companion, by_refinement, error_of_rule
+from wgf.checks.error_bars.replicas import by_replicas, error_of_draws
+from wgf.checks.error_bars.shared_errors import with_shared_errors
+from wgf.checks.error_bars.thinning import filled_in, telling_frames
 from wgf.files.record import Errors, Record
+from wgf.flow.flow import Flow
 from wgf.geometry.measures import Atoms
-from wgf.problems.flow import Flow
-from wgf.runs.companions import Companions
 from wgf.runs.goal import starts_infinite
-from wgf.runs.refinement import Parts, by_one_companion, by_refinement, error_of_rule
 from wgf.runs.remedies import with_remedies
-from wgf.runs.replicas import by_replicas, error_of_draws
-from wgf.runs.shared_errors import with_shared_errors
-from wgf.runs.thinning import filled_in, telling_frames
 from wgf.runs.trajectory import Trajectory, job_for, job_of, record_of
-from wgf.solvers.protocol import Solver
+from wgf.stepping.solver import Solver
 
 #: No bar is below this share of its quantity's size, which is how well V and U are known.
 _ROUND_OFF = 1e-12

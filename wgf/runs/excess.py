@@ -7,13 +7,13 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
 from wgf._base.errors import SolverError
-from wgf.runs.companions import Companions
+from wgf.checks.error_bars.companions import Companions
+from wgf.checks.error_bars.refinement import RATIO
+from wgf.checks.error_bars.thinning import telling_frames
 from wgf.runs.error_bars import Estimate, can_estimate, estimate, has_own_atoms, keeps_its_atoms
 from wgf.runs.goal import Goal, sizes
-from wgf.runs.refinement import RATIO
-from wgf.runs.thinning import telling_frames
 from wgf.runs.trajectory import Trajectory, job_for, record_of
-from wgf.solvers.protocol import written
+from wgf.stepping.solver import written
 
 #: A user's own setting is too coarse if it errs by this many times the default accuracy, and by
 #: this share of a quantity's size.
@@ -81,7 +81,7 @@ def _faults(run: Trajectory, goal: Goal) -> Doubt:
     """The blind spots that are the library's fault. The others come of the user's own settings."""
     rule = job_for(run).flow.rule
     chosen = goal.in_time if has_own_atoms(run) else refines_in_space(run, goal)
-    faults = Doubt.WINDOW | (~Doubt.SERIES if chosen else Doubt.NONE)
+    faults = Doubt.WINDOW | ((~Doubt.SERIES).blind if chosen else Doubt.NONE)
     return faults | Doubt.SERIES if rule is not None and not rule.given else faults
 
 

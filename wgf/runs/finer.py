@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from wgf._base.doubts import Doubt
+from wgf.checks.error_bars.refinement import RATIO, factor_in_time
 from wgf.runs.excess import Excess, refines_in_space
 from wgf.runs.goal import Goal
-from wgf.runs.job import Job
-from wgf.runs.refinement import RATIO, factor_in_time
 from wgf.runs.remedies import resolving_cells
 from wgf.runs.trajectory import Trajectory, job_for, record_of
-from wgf.solvers.protocol import Solver
+from wgf.stepping.job import Job
+from wgf.stepping.solver import Solver
 
 #: The most that one round refines along an axis and in time, since orders are only estimates.
 _MOST_IN_SPACE, _MOST_IN_TIME = 10.0, 30.0
@@ -66,7 +66,8 @@ def finer_runs(run: Trajectory, goal: Goal, excess: Excess) -> list[Finer] | str
         return f"that is below the round-off in its values.{single}"
     # The sources share 70% of what is allowed, and the rest is a margin.
     share = 0.7 / max(1, sum(source > 0.1 for source in sources))
-    in_space = max(1.0, (excess.space / share) ** (1 / 2), (excess.sampling / share) ** 2)
+    order = max(solver.order_in_space(flow), 2)  # A lower one is a bound, and seldom met.
+    in_space = max(1.0, (excess.space / share) ** (1 / order), (excess.sampling / share) ** 2)
     in_space = in_space if in_space == 1 else max(in_space, RATIO**0.5)
     if in_space > 1 and solver.in_space(in_space) == solver:
         return "it has no number of cells or atoms to raise."

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.flow.flow import Flow
+from wgf.flow.observables import Observable
 from wgf.geometry.laws import draw
 from wgf.geometry.measures import trusted_atoms
 from wgf.geometry.space import dot
-from wgf.problems.flow import Flow
-from wgf.problems.observables import Observable
 from wgf.terms.functional import Functional, OneBody, Sum
 
 ENERGY = "V, U or another term"
@@ -93,7 +93,7 @@ def fingerprints(flow: Flow, observables: Mapping[str, Observable]) -> dict[str,
     groups: dict[str, list[Functional]] = {
         "V": [term for term in terms if isinstance(term, OneBody) and not term.driven],
         "a driven V": [term for term in terms if term.driven],
-        "a term": [term for term in terms if not isinstance(term, OneBody) and term.uncharted()],
+        "a term": [term for term in terms if not isinstance(term, OneBody) and term.unscanned()],
     }
     probes |= {name: partial(_scanned, flow, group, x) for name, group in groups.items() if group}
     probes |= {f"the observable {name!r}": partial(of, f) for name, f in observables.items()}

@@ -7,15 +7,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from wgf._base.doubts import Doubt
 from wgf._base.errors import Unsuitable, warn
+from wgf._base.terminal import interrupts, progress_bar
 from wgf._base.threads import serial_blas
 from wgf.geometry.measures import Measure
 from wgf.runs.clock import seconds_worked
-from wgf.runs.job import Job
 from wgf.runs.run import Run
-from wgf.runs.terminal import interrupts, progress_bar
 from wgf.runs.trajectory import Trajectory, record_of
-from wgf.solvers.protocol import Solver, written
+from wgf.stepping.job import Job
+from wgf.stepping.solver import Solver, written
 
 
 def finished(
@@ -49,21 +50,27 @@ def finished(
     return result
 
 
-def closing_warnings(run: Trajectory) -> Iterator[str]:
+def closing_warnings(run: Trajectory) -> Iterator[tuple[Doubt, str]]:
     """Of a failed balance, and of a level that was never crossed."""
     header = record_of(run).header
     if (balance := run.balance).status == "failed":
         yield (
-            f"This {header.solver_name} run fails the energy balance, with a residual of "
-            f"{balance.residual:.2g} against {balance.tolerance:.2g}, so it is not yet the "
-            "gradient flow. Use a smaller step or rtol, or more cells or atoms."
+            Doubt.BALANCE,
+            (
+                f"This {header.solver_name} run fails the energy balance, with a residual of "
+                f"{balance.residual:.2g} against {balance.tolerance:.2g}, so it is not yet the "
+                "gradient flow. Use a smaller step or rtol, or more cells or atoms."
+            ),
         )
     if header.until is not None and run.crossing is None:
         name, level = header.until
         last = record_of(run).values[-1, header.quantities.index(name)]
         yield (
-            f"The {name} never crossed until's level of {level:g}, and is {last:.6g} at "
-            f"t = {run.times[-1]:g}. This is the whole run; to go on, pass it as start=."
+            Doubt.UNCROSSED,
+            (
+                f"The {name} never crossed until's level of {level:g}, and is {last:.6g} at "
+                f"t = {run.times[-1]:g}. This is the whole run; to go on, pass it as start=."
+            ),
         )
 
 
@@ -75,7 +82,7 @@ class Attempts:
 
     def __init__(self, job: Job, progress: bool | None = None, beside: Path | None = None) -> None:
         self.job, self.progress, self.beside = job, progress, beside
-        self._messages: WeakKeyDictionary[Trajectory, list[str]] = WeakKeyDictionary()
+        self._messages: WeakKeyDictionary[Trajectory, list[tuple[Doubt, str]]] = WeakKeyDictionary()
         self._seconds: WeakKeyDictionary[Trajectory, float] = WeakKeyDictionary()
 
     def run(
@@ -109,12 +116,12 @@ class Attempts:
         """What an attempt cost. With many threads, the time on the wall is less."""
         return min(self._seconds.get(run, math.inf), run.seconds)
 
-    def note(self, run: Trajectory, message: str) -> None:
+    def note(self, run: Trajectory, code: Doubt, message: str) -> None:
         """Add a warning to those of an attempt."""
-        self._messages.setdefault(run, []).append(message)
+        self._messages.setdefault(run, []).append((code, message))
 
-    def warn_of(self, run: Trajectory, but: tuple[str, ...] = ()) -> None:
-        """Give the warnings of an attempt, `but` for those with any of these phrases."""
-        for message in self._messages.get(run, ()):
-            if not any(phrase in message for phrase in but):
+    def warn_of(self, run: Trajectory, but: Doubt = Doubt.NONE) -> None:
+        """Give the warnings of an attempt, `but` for those with these codes."""
+        for code, message in self._messages.get(run, ()):
+            if not code & but:
                 warn(message)

@@ -8,10 +8,10 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.files.record import Record
+from wgf.flow.flow import Flow
 from wgf.geometry.measures import Atoms, Measure, trusted_atoms
-from wgf.problems.flow import Flow
-from wgf.runs.job import Job
-from wgf.solvers.protocol import COUNTS, STEPS, Solver
+from wgf.stepping.job import Job
+from wgf.stepping.solver import COUNTS, STEPS, Solver
 
 #: The default accuracy, as a share of the range that a quantity covers.
 ACCURACY = 1e-2

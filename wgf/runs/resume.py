@@ -10,8 +10,8 @@ import numpy as np
 from wgf._base.schedule import SCHEDULE
 from wgf.files.record import Header, Record
 from wgf.runs.fingerprints import changed, fingerprints
-from wgf.runs.job import Job
-from wgf.solvers.protocol import COUNTS, STEPS, Solver
+from wgf.stepping.job import Job
+from wgf.stepping.solver import COUNTS, STEPS, Solver
 
 
 def with_stored_settings(solver: Solver, chosen: Header, stored: Header) -> Solver | None:

@@ -15,19 +15,20 @@ from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
 from wgf._base.errors import SolverError
 from wgf._base.schedule import SCHEDULE
+from wgf.checks.balance import balance_floor
+from wgf.checks.sensitivity import is_unstable
+from wgf.checks.watch import Watch
 from wgf.files import storage, writing
 from wgf.files.record import Arrays, Columns, Header, Origin, Record
+from wgf.flow.estimates import risk_noise
 from wgf.geometry.measures import Measure
 from wgf.geometry.stored import plain
-from wgf.problems.estimates import risk_noise
-from wgf.runs.balance import balance_floor
-from wgf.runs.job import Job
-from wgf.runs.march import March
-from wgf.runs.remedies import with_remedies
+from wgf.runs.remedies import warning_of, with_remedies
 from wgf.runs.resume import for_a_file
-from wgf.runs.sensitivity import is_unstable
-from wgf.solvers.protocol import Solver
-from wgf.solvers.stepper import Frame
+from wgf.stepping.job import Job
+from wgf.stepping.march import March
+from wgf.stepping.solver import Solver
+from wgf.stepping.stepper import Frame
 
 
 class Run:
@@ -35,9 +36,11 @@ class Run:
 
     def __init__(self, job: Job, solver: Solver) -> None:
         self.started, self.times = time.perf_counter(), job.times
-        self.warnings: list[str] = []  # They are given only if the run is kept.
-        self.march = march = March(job, solver)
+        self.warnings: list[tuple[Doubt, str]] = []  # They are given only if the run is kept.
+        self.march = march = March(job, solver, Watch)
         self.stepper = stepper = march.stepper
+        assert isinstance(stepper.observer, Watch)
+        self.watch = stepper.observer
         self.flow, self.first, self.job, until = stepper.flow, march.first, job, march.until
         if self.flow.space.size < job.flow.space.size:
             self.job = replace(job, problem=job.problem.reduced(), flow=job.flow.require_line())
@@ -67,7 +70,7 @@ class Run:
         self.table = np.empty((len(job.times), len(self.header.names)))
         self.frames: list[Arrays] = []
         self.file: tuple[writing.Writer, Path] | None = None
-        self.warned: set[str] = set()
+        self.said: set[str] = set()  # The warnings of a user's stepper.
         self.vet: Callable[[Measure], Any] = lambda measure: None  # It may raise.
         self.done, self.doubts = 0, Doubt.NONE
         self._inspect(self.first, job.flow.start_time)
@@ -102,9 +105,8 @@ class Run:
         if self.done:
             self.started -= stored.record.columns.seconds[-1]
             self.doubts = Doubt(int(stored.record.columns.doubts[-1]))
-        state, fresh = stored.state, stepper.state()
-        if state is not None and len(fresh) - len(state) in (0, len(stepper.watch)):
-            stepper.restore(np.append(state, fresh[len(state) :]))  # Format 1 has no watch.
+        if stored.state is not None and len(stored.state) == len(stepper.state()):
+            stepper.restore(stored.state)
         else:  # With no state to go on from, the steps are redone.
             for target in march.elapsed[: self.done].tolist():
                 march.reach(target)
@@ -125,7 +127,7 @@ class Run:
             self._inspect(frame, now)
             if crossed or now == self.times[-1]:
                 times = np.append(march.elapsed[: self.done], reached)
-                self._doubt(Doubt.UNSTABLE * is_unstable(self.stepper, times), now)
+                self._doubt(Doubt(Doubt.UNSTABLE * is_unstable(self.stepper, times)), frame, now)
             self._keep(self._row(frame, now, crossed), self._arrays(frame, now))
             if crossed:
                 return
@@ -135,14 +137,20 @@ class Run:
             raise SolverError(f"At t = {now:g}, the risk is {frame.risk}. Check V and U there.")
         if (fault := self.flow.energy.internal.fault(frame.measure)) is not None:
             raise SolverError(f"At t = {now:g}, {fault}")
-        self._doubt(self.stepper.doubts(frame), now)
-        if (message := self.stepper.inspect(frame)) and message not in self.warned:
-            self.warned.add(message)
-            self.warnings.append(f"At t = {now:.4g}, {message}")
+        self._doubt(self.watch.at_frame(self.stepper, frame), frame, now)
+        if (message := self.stepper.inspect(frame)) and message not in self.said:
+            self.said.add(message)
+            self.warnings.append((Doubt.OWN, f"At t = {now:.4g}, {message}"))
 
-    def _doubt(self, doubts: int, now: float) -> None:
-        for cause in with_remedies(Doubt(doubts & ~self.doubts), self.flow, self.stepper.solver):
-            self.warnings.append(f"By t = {now:.4g}, {cause}")
+    def _doubt(self, doubts: Doubt, frame: Frame, now: float) -> None:
+        for doubt in Doubt(doubts & ~self.doubts):
+            if doubt.blind:
+                text = (
+                    f"By t = {now:.4g}, {with_remedies(doubt, self.flow, self.stepper.solver)[0]}"
+                )
+            else:
+                text = f"At t = {now:.4g}, {warning_of(doubt, self.flow, frame.measure)}"
+            self.warnings.append((doubt, text))
         self.doubts |= doubts
 
     def _arrays(self, frame: Frame, now: float) -> Arrays:
@@ -185,8 +193,8 @@ class Run:
             steps=frame.steps or stepper.steps,
             seconds=time.perf_counter() - self.started,
             crossed=crossed,
-            doubts=int(self.doubts),
-            misplaced=stepper.watch.misplaced,
+            doubts=int(self.doubts.blind),
+            misplaced=self.watch.barriers.misplaced,
         )
         observed = (observable(measure) for observable in self.march.observables.values())
         return np.array([*own, *observed, *frame.diagnostics.values()])

@@ -12,20 +12,20 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.schedule import SCHEDULE
+from wgf.checks.balance import Balance
 from wgf.files import storage, writing
 from wgf.files.record import Columns, OnDemand, Record
+from wgf.flow.description import describe
+from wgf.flow.predictor import Predictor
+from wgf.flow.problem import Problem
 from wgf.geometry import fisher_rao
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Measure
 from wgf.geometry.transport import interpolate
 from wgf.plots import flows
-from wgf.problems.description import describe
-from wgf.problems.predictor import Predictor
-from wgf.problems.problem import Problem
-from wgf.runs.balance import Balance
-from wgf.runs.job import Job
 from wgf.runs.resume import for_a_file
-from wgf.solvers.protocol import Solver
+from wgf.stepping.job import Job
+from wgf.stepping.solver import Solver
 
 if TYPE_CHECKING:
     from wgf.plots.canvas import Figure

@@ -22,8 +22,8 @@ def vouched(
     `keep` gets each run that is the best yet. Only the one that is returned gives its warnings.
     """
     if isinstance(first, Trajectory):
-        for message in closing_warnings(first):
-            attempts.note(first, message)
+        for code, message in closing_warnings(first):
+            attempts.note(first, code, message)
     while True:
         try:
             run = attempts.finish(first) if isinstance(first, Run) else first
@@ -37,12 +37,12 @@ def vouched(
             first = outcome
     if shortfall is not None and goal is not None and goal.accuracy is None:
         error = AccuracyError(
-            f"{shortfall} The best run is this error's trajectory, and accuracy=False takes the "
-            "first guess unchecked."
+            f"{type(best.solver).__name__} {shortfall} The best run is this error's trajectory, "
+            "and accuracy=False takes the first guess unchecked."
         )
         error.trajectory = best
         raise error
     attempts.warn_of(best)
     if shortfall is not None:
-        warn(shortfall)
+        warn(f"{best.solver.name} {shortfall}")
     return best

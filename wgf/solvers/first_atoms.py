@@ -1,5 +1,6 @@
 """The atoms that a solver starts from, and the room that a discretisation needs."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import warn
+from wgf.flow.energy import Energy
+from wgf.flow.flow import Flow
 from wgf.geometry.laws import Line, Sampler
-from wgf.geometry.measures import Atoms
-from wgf.problems.flow import Flow
+from wgf.geometry.measures import Atoms, trusted_atoms
 from wgf.solvers import tails
 
 #: This many given atoms are a sample already.
@@ -82,3 +84,31 @@ def first_atoms(
         return FirstAtoms(*start.nodes(n), False)
     even = None if random or isinstance(start, Line) else start.even
     return FirstAtoms((even or start.draw)(n, rng), np.full(n, 1 / n), True)
+
+
+def for_cold_atoms(flow: Flow, points: Array, weights: Array) -> tuple[Flow, float]:
+    """The flow that atoms follow without noise, and the distance that they resolve.
+
+    Under a singular attraction, neighbours would collide long before the density blows up. So for
+    atoms that stand for a density, it is rounded off within a few times their spacing.
+    Under a singular repulsion they would miss the energy between neighbours, about (log n) / n.
+    Nodes on a line are close enough for a mollified W to give that back.
+    """
+    energy = flow.energy
+    if not energy.mean_field.steep:
+        return flow, 0.0
+    spread = trusted_atoms(points, weights, flow.space).spread() or 1.0
+    if isinstance(flow.start, Atoms) and flow.continued_from is None:
+        return flow, 1e-4 * spread
+    radius = spread * min(
+        0.5, (8, 4)[flow.space.size > 1] * len(points) ** (-1 / flow.space.dimension)
+    )
+    smoothed = lambda terms: replace(
+        flow, energy=Energy(terms, energy.internal, energy.decay, energy.time)
+    )
+    if energy.mean_field.virial(1e-6 * spread) > 0:
+        return smoothed(energy.risk_terms.softened(radius)), radius / 2
+    if flow.space.size == 1 and energy.mean_field.singular:
+        # It falls more slowly than the spacing, so that the sum over the nodes converges too.
+        return smoothed(energy.risk_terms.mollified(3 * spread * len(points) ** -0.8)), radius
+    return flow, radius

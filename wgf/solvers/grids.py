@@ -1,62 +1,67 @@
 """The fixed grid of a solver: whether a flow can have one, its edges, and its first masses."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.errors import warn
-from wgf.geometry.grid import Edges, centres, density_on, is_even
+from wgf.flow.flow import Flow
+from wgf.geometry.grid import density_on
+from wgf.geometry.grid_laws import GridLaw
 from wgf.geometry.laws import draw
 from wgf.geometry.measures import Atoms, Density
-from wgf.geometry.plane_laws import Plane
+from wgf.geometry.mesh import Edges, centres, is_even
 from wgf.geometry.shares import deposit
 from wgf.geometry.smoothing import smoothed_on
-from wgf.problems.flow import Flow
+from wgf.geometry.space import GRID_DIMENSIONS
 from wgf.solvers.first_atoms import require_room
 from wgf.solvers.tails import with_tails
 from wgf.solvers.window import ranges
 
-#: A default grid in the plane has at least this many cells along each axis.
+#: A default grid has at least this many cells along each axis.
 _FEWEST = 32
 #: The balance follows masses down to this share of the largest.
 _MEASURABLE = 1e-14
 
 
-def grid_obstacle(flow: Flow, solver: str) -> str | None:
+def why_no_grid(flow: Flow, solver: str) -> str | None:
     """Why neither the flow nor its reduction can be put on a grid."""
     space = (flow.line or flow).space
     if space.size == 1 and not space.is_bounded:
         return f"{solver} needs a bounded line, such as an Interval, but it is {flow.space}."
     if space.size == 1:
         return None
-    if space.size > 2 and space.is_bounded:
+    if space.size > GRID_DIMENSIONS and space.is_bounded:
         return (
-            f"{solver} takes a grid in one or two dimensions, but {space} has {space.size}. Grids "
-            "of three or more dimensions are not supported."
+            f"{solver} takes a grid in up to three dimensions, but {space} has {space.size}. Grids "
+            "of four or more dimensions are not supported."
         )
-    if not (space.is_bounded_plane or flow.on_outer_and_angle):
+    if not (space.is_box or flow.on_outer_and_angle):
         return (
             f"{solver} needs a one-dimensional problem, or a two-dimensional one on a Box or a "
-            f"Torus, but {flow.why_no_line}"
+            f"Torus, or such a one in three dimensions, but {flow.why_no_line}"
         )
-    if not isinstance(flow.start, Plane | Atoms):
+    if not isinstance(flow.start, GridLaw | Atoms):
         return f"{solver} needs a start with a density, but this one can only be sampled."
-    if flow.on_outer_and_angle and isinstance(flow.start, Plane) and not flow.start.widths[1]:
+    if flow.on_outer_and_angle and isinstance(flow.start, GridLaw) and not flow.start.widths[1]:
         return f"{solver} needs a density in the angle, which there is not at infinite dimension."
     return None
 
 
 def start_widths(flow: Flow) -> Array:
-    """The scale of the start along each axis of the plane; inf where it has no density."""
-    widths = np.array(flow.start.widths if isinstance(flow.start, Plane) else [0.0, 0.0])
+    """The scale of the start along each axis; inf where it has no density."""
+    widths = np.array(
+        flow.start.widths if isinstance(flow.start, GridLaw) else [0.0] * flow.space.size
+    )
     widths = np.where(widths > 0, widths, np.inf)
-    if flow.energy.internal.capped:  # About the deviation of a full disc.
-        return np.minimum(widths, 0.35 * flow.energy.internal.cap**-0.5)
+    if flow.energy.internal.capped:  # About the deviation of a full ball.
+        return np.minimum(widths, 0.35 * flow.energy.internal.cap ** (-1 / len(widths)))
     return widths
 
 
-def plane_edges(
+def grid_edges(
     flow: Flow,
     duration: float,
     cells: Any,
@@ -65,31 +70,35 @@ def plane_edges(
     most: int,
     square: bool = False,
 ) -> Edges:
-    """Even edges in the plane. `cells` is a number for each axis, a pair, or None.
+    """Even edges in several dimensions. `cells` is one number, a number for each axis, or None.
 
-    By default there are `usual` squared cells, which are square in the metric; or more, up to
-    `most` squared, so that the start's deviation has `across` of them; with
-    `square`, both axes of a box get the finer width. A start that is given on a
-    grid keeps it, unless that has less than half as many.
+    By default there are `usual` squared cells in all, which are square in the metric; or more, up
+    to `most` squared, so that the start's deviation has `across` of them. With `square`, every axis
+    of a box gets the finest width. A start that is given on a grid keeps it, unless that has less
+    than half as many along an axis.
     """
     ends, given = ranges(flow, duration), getattr(flow.start, "grid", None)
+    size = len(ends)
+    side = lambda counts: np.prod(counts) ** (1 / size)  # Of a cube with as many cells.
     if cells is None:
-        lengths = np.ptp(ends, axis=1)
+        lengths, usual_side, longest = np.ptp(ends, axis=1), side(usual**2), side(most**2)
         sides = lengths / np.sqrt(np.clip(flow.space.positive_mobility, 0.1, 10))
-        cells = np.maximum(
-            usual * sides / np.sqrt(sides.prod()), across * lengths / start_widths(flow)
-        )
-        fewest = min(_FEWEST, most)
-        if square and flow.space.is_bounded_plane:
+        cells = np.maximum(usual_side * sides / side(sides), across * lengths / start_widths(flow))
+        fewest = min(_FEWEST ** (2 / size), longest)
+        if square and flow.space.is_box:
             cells, fewest = sides * np.max(cells / sides), 2
-        cells = np.maximum(cells * min(1, most / np.sqrt(cells.prod())), fewest)
+        cells = np.maximum(cells * min(1, longest / side(cells)), fewest)
         cells = 2 * np.round(cells / 2).astype(int)
         if given is not None and is_even(given.edges):
             covers = np.allclose([x[[0, -1]] for x in given.edges], ends)
-            if covers and 0.5 <= np.sqrt(given.masses.size / cells.prod()) <= 2:
+            if covers and 0.5 <= side(given.masses.shape) / side(cells) <= 2:
                 cells = given.masses.shape
-    counts = np.broadcast_to(cells, 2).tolist()
-    require_room(counts[0] * counts[1], 250, "cells")
+    if np.size(cells) not in (1, size):
+        raise ValueError(
+            f"cells is {cells}, but the grid has {size} axes. Give one number or {size}."
+        )
+    counts = np.broadcast_to(cells, size).tolist()
+    require_room(math.prod(counts), 125 * size, "cells")
     return tuple(np.linspace(low, high, n + 1) for (low, high), n in zip(ends, counts))
 
 
@@ -111,11 +120,11 @@ def counts_of(edges: Edges) -> Any:
 def first_density(flow: Flow, edges: Edges) -> Density:
     """The start on a grid, outside any obstacle and under any cap."""
     law, start = flow.start_density, flow.start
-    if isinstance(start, Plane):
+    if isinstance(start, GridLaw):
         masses = start.masses(edges)
     elif law is None:
         assert isinstance(start, Atoms)
-        stand_in = len(edges) == 2 and flow.continued_from is not None
+        stand_in = len(edges) > 1 and flow.continued_from is not None
         masses = (smoothed_on if stand_in else deposit)(start, edges)
     elif law.cells is not None and np.array_equal(law.cells.edges, edges[0]):
         masses = law.cells.masses.copy()
@@ -153,7 +162,7 @@ def _outside_obstacles(flow: Flow, cells: Density) -> Density:
     source = cells.nodes()[0][:1], np.ones(1)
     inside = lambda x: energy.mean_field.field(*source, x, True).values == np.inf
     # Cells that only touch an obstacle are closed too, which is the grid's own error.
-    lost = cells.masses.ravel()[inside(centres(cells.axis_edges))].sum()
+    lost = cells.masses.ravel()[inside(centres(cells.mesh.edges))].sum()
     message = f"The start has {100 * lost:.3g}% of its mass where V is infinite."
     if kept.sum() < 0.5:
         if inside(draw(flow.start, 1000, np.random.default_rng(0))).mean() < 0.4:

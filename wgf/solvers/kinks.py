@@ -7,12 +7,8 @@ is the least in the subdifferential, which is 0. Plain steps would zigzag across
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.geometry.measures import Atoms
-from wgf.geometry.space import Space, row_dots
+from wgf.geometry.space import Space
 from wgf.terms.functional import Functional
-
-#: A start's atom matters from this weight up. A lighter one would spread less than its spacing.
-_HEAVY = 0.02
 
 
 class Traps:
@@ -25,8 +21,10 @@ class Traps:
     @classmethod
     def of(cls, space: Space, mean_field: Functional) -> "Traps | None":
         """None if there is no convex kink."""
-        relief = mean_field.relief
-        return cls(space, relief.kinks[relief.turns > 0]) if (relief.turns > 0).any() else None
+        features = mean_field.features
+        return (
+            cls(space, features.kinks[features.turns > 0]) if (features.turns > 0).any() else None
+        )
 
     def _sides(self, mean_field: Functional, x: Array, weights: Array, at: Array) -> Array:
         """The gradient just left and just right of each of `at`, as two rows."""
@@ -74,26 +72,3 @@ def merged(x: Array, weights: Array, moved: Array) -> Array:
     order, out = np.argsort(x, kind="stable"), np.empty(len(x))
     out[order] = isotonic_regression(moved[order], weights=weights[order] + 1e-300).x
     return out
-
-
-def would_split(mean_field: Functional, space: Space, atoms: Atoms) -> bool:
-    """Whether the force points away from a heavy atom on both sides, however close to it.
-
-    Under a singular U an atom leaves out its own pair, and so is a particle that stays whole.
-    """
-    if mean_field.singular:
-        return False
-    points, which = np.unique(atoms.points, axis=0, return_inverse=True)
-    x = points[np.bincount(which.ravel(), atoms.weights) >= _HEAVY]
-    if not len(x):
-        return False
-    way = space.tangent(x, np.cos(1 + np.arange(space.size)).squeeze() * np.ones(x.shape))
-
-    def outward(share: float) -> Array:
-        step = share * (1 + np.abs(x).max()) * way
-        ends = np.concatenate([space.exp(x, step), space.exp(x, -step)])
-        ahead, behind = np.split(mean_field.field(*atoms.nodes(), ends).gradient, 2)
-        return row_dots(behind - ahead, way)
-
-    near, far = outward(1e-7), outward(1e-5)
-    return bool(np.any((near > 1e-4) & (near > far / 2)))

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from wgf._base.checks import Array
-from wgf.geometry.grid import Edges, centres, density_on
+from wgf.flow.flow import Flow
+from wgf.flow.internal_energy import InternalEnergy
+from wgf.geometry.grid import density_on
 from wgf.geometry.laws import Line, Start
 from wgf.geometry.measures import Atoms, Density
-from wgf.problems.flow import Flow
-from wgf.problems.internal_energy import InternalEnergy
+from wgf.geometry.mesh import Edges, centres
 
 #: The least mass that is followed. Its products with rates and tolerances are still normal floats.
 LEAST = 1e-280
@@ -25,10 +26,8 @@ _THIN = 1e-10
 _MILD = 4.0
 #: A tail is searched up to so many widths from the median. An exponential one underflows by then.
 _FARTHEST = 1e3
-#: A start counts as cut too soon once its last node has this weight.
-_HEAVY = 1e-3
-#: Draws are too few once selection has left so many of them, by their effective number.
-_FEWEST = 10
+#: A start counts as cut too soon once so much mass comes of its last node, or of what was cut.
+HEAVY = 1e-3
 
 
 def with_tails(start: Start, edges: Edges, masses: Array) -> Array:
@@ -68,9 +67,9 @@ def grown(logs: Array, masses: Array, gains: Array) -> Array:
     return np.where(masses * _THIN > np.exp(np.minimum(logs, 0)), -np.inf, logs)
 
 
-def sprouted(logs: Array) -> bool:
-    """Whether selection has made a seed matter."""
-    return bool(logs.max(initial=-np.inf) > np.log(_HEAVY))
+def sprouted(logs: Array) -> float:
+    """The mass of the largest seed."""
+    return float(np.exp(min(logs.max(initial=-np.inf), 0.0)))
 
 
 def _read(density: Callable[[Array], Array], points: Array) -> Array:
@@ -151,17 +150,3 @@ def cut_ends(flow: Flow) -> Array:
     beyond = np.array([law.low, law.high]) + 1e-3 * law.width * np.array([-1, 1])
     inside = np.clip(beyond, *flow.space.walls)
     return (inside == beyond) & (_read(law.density, inside) > 0)
-
-
-def outgrown(flow: Flow, first: Array, weights: Array, sampled: bool) -> bool:
-    """Whether selection has come to rest on the last of the atoms that stand for a density.
-
-    Their weights were `first`. On a line, quadrature nodes are in order.
-    """
-    if not flow.birth_death or isinstance(flow.start, Atoms):
-        return False
-    if sampled or not isinstance(flow.start, Line):
-        before, now = (1 / np.sum(w * w) for w in (first, weights))
-        return bool(now < min(_FEWEST, before / 4))
-    heavy = weights[[0, -1]] > np.maximum(_HEAVY, 10 * first[[0, -1]])
-    return bool(heavy.any() and (heavy & cut_ends(flow)).any())

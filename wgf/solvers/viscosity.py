@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.flow.flow import Flow
 from wgf.geometry.measures import Density
-from wgf.problems.flow import Flow
 from wgf.terms.functional import CellForm
 
 #: The mass with which a cell's own field is probed.
@@ -22,7 +22,7 @@ _PROBE = 1e-4
 
 def viscosity(flow: Flow, cells: Density, psi: Callable[[Array], Array]) -> float:
     """What to add to `psi` for each unit of a cell's own mass. Diffusion counts toward it."""
-    mean_field, masses, axes = flow.energy.mean_field, cells.masses, cells.grid_axes
+    mean_field, masses, axes = flow.energy.mean_field, cells.masses, cells.mesh.axes
     rough = mean_field.pairwise and (mean_field.steep or not mean_field.smooth)
     if not rough or min(masses.shape) < 8:
         return 0.0
@@ -36,9 +36,9 @@ def viscosity(flow: Flow, cells: Density, psi: Callable[[Array], Array]) -> floa
         (np.roll(own, 1, k) - 2 * own + np.roll(own, -1, k)) / axis.width**2
         for k, axis in enumerate(axes)
     )
-    needed, across = 0.0, slice(1, -1) if len(axes) == 2 else slice(None)
-    for k, axis in enumerate(axes):  # The reach of a whole row, as at a straight front.
-        at, near, far = np.atleast_2d(np.moveaxis(laplacian, k, -1))[across, 3:6].sum(0)
+    needed, across = 0.0, [slice(1, -1)] * (len(axes) - 1)
+    for k, axis in enumerate(axes):  # The reach of a whole layer, as at a straight front.
+        at, near, far = np.moveaxis(laplacian, k, -1)[*across, 3:6].reshape(-1, 3).sum(0)
         if at < far:  # It repels.
             needed = max(needed, (far - near) * axis.width**2)
     diffusion = flow.energy.internal.local(cells.density[heaviest][None]).diffusivity[0]

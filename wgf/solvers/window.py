@@ -3,9 +3,9 @@
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.flow.flow import Flow
+from wgf.geometry.grid_laws import GridLaw
 from wgf.geometry.measures import Atoms, trusted_atoms
-from wgf.geometry.plane_laws import Plane
-from wgf.problems.flow import Flow
 
 #: The pilot's atoms, the most velocities that it may take, and the mass that it may leave out.
 _ATOMS, _MOST_CALLS, _TRACE = 400, 3000, 1e-7
@@ -34,7 +34,7 @@ def _pilot(flow: Flow, duration: float) -> tuple[float, float]:
     from scipy.integrate import RK23
 
     start, space = flow.start, flow.space
-    if isinstance(start, Plane) and start.nodes is not None:
+    if isinstance(start, GridLaw) and start.nodes is not None:
         points, weights = start.nodes(_ATOMS)
     else:
         points = (
@@ -46,7 +46,7 @@ def _pilot(flow: Flow, duration: float) -> tuple[float, float]:
             np.linspace(0, len(points) - 1, min(len(points), _ATOMS)).astype(int)
         ]
         points, weights = points[some], np.full(len(some), 1 / len(some))
-    if isinstance(start, Plane):  # The far tails of a go along, with no weight.
+    if isinstance(start, GridLaw):  # The far tails of a go along, with no weight.
         edges = points[:, 0].mean() + (np.ptp(points[:, 0]) + 1) * np.linspace(-3, 3, 2001)
         below = np.cumsum(start.masses((edges, np.array([0, np.pi]))))
         tails = edges[below.searchsorted([_TRACE, 1 - _TRACE]) + [0, 1]]

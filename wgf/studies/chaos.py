@@ -8,17 +8,17 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf.flow.flow import Flow
+from wgf.flow.problem import Problem, as_flow, from_flow
 from wgf.geometry import symmetry
 from wgf.geometry.measures import Atoms, trusted_atoms
 from wgf.plots.canvas import panels
-from wgf.problems.flow import Flow
-from wgf.problems.problem import Problem, as_flow, from_flow
 from wgf.runs.driver import solve
-from wgf.runs.times import as_times, thinned
 from wgf.solvers.first_atoms import first_atoms
 from wgf.solvers.particles import Particles
-from wgf.solvers.protocol import Solver
 from wgf.solvers.sgd import SGD
+from wgf.stepping.solver import Solver
+from wgf.stepping.times import as_times, thinned
 from wgf.studies.convergence import Convergence, as_values, fit
 
 if TYPE_CHECKING:

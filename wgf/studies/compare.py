@@ -1,28 +1,29 @@
 """The main job: one problem, every solver, one verdict."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.errors import BlowUp, SolverError, Unsuitable, warn
+from wgf.flow.devices import on_device
+from wgf.flow.problem import Problem, as_flow, from_flow
 from wgf.geometry.measures import Atoms
-from wgf.problems.devices import on_device
 from wgf.problems.model import Model
-from wgf.problems.problem import Problem, as_flow, from_flow
 from wgf.runs.accuracy import refine
 from wgf.runs.collapse import timed
 from wgf.runs.finish import Attempts
 from wgf.runs.goal import Goal
-from wgf.runs.job import Job
-from wgf.runs.times import as_times
 from wgf.runs.trajectory import Trajectory, job_for
 from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
-from wgf.solvers.protocol import Solver, as_solver
 from wgf.solvers.sgd import SGD
+from wgf.stepping.job import Job
+from wgf.stepping.solver import Solver, as_solver
+from wgf.stepping.times import as_times
 from wgf.studies.comparison import Comparison, unique_names
 from wgf.studies.defaults import first_run, improved, seconds_for
 from wgf.studies.warm_up import compiling_ahead
@@ -70,15 +71,15 @@ def compare(
         plans, skipped = _chosen(problem, solvers, plans), {}
     attempts = {name: Attempts(Job(p, as_flow(p), frames)) for name, (p, _) in plans.items()}
     runs: dict[str, Trajectory] = {}
-    shortfalls = []
+    shortfalls, outrun = [], False
     later = [name for name in ("jko", "network") if name in plans and as_flow(problem).line]
     try:
         with compiling_ahead(later) as before:
             for name, (_, solver) in plans.items():
                 before(name)
-                if name == "jko" and "finite_volume" in skipped and not as_flow(problem).diffusive:
-                    # Its coarser grid would smear what that one cannot resolve.
-                    solver = JKO(order=2)
+                if solvers is None and outrun and not as_flow(problem).diffusive:
+                    # Another grid would smear what the first could not resolve.
+                    solver = replace(solver, cells=None) if isinstance(solver, JKO) else solver
                 try:
                     runs[name] = (first_run if solvers is None else Attempts.run)(
                         attempts[name], solver
@@ -86,7 +87,7 @@ def compare(
                 except Unsuitable as error:
                     if solvers is not None:
                         raise
-                    skipped[name] = str(error)
+                    skipped[name], outrun = str(error), outrun or isinstance(solver, FiniteVolume)
                     continue
                 goal = for_defaults if solvers is None else Goal.of(accuracy, solver)
                 if goal is None:
@@ -98,7 +99,7 @@ def compare(
                     runs[name], goal, attempts[name], patience=patience, rough=False
                 )
                 if shortfall is not None and goal.accuracy is not None:
-                    shortfalls.append(shortfall.replace(solver.name, name, 1))
+                    shortfalls.append(f"{name} {shortfall}")
         if not runs:
             raise ValueError(f"No solver can take this problem. {' '.join(skipped.values())}")
         fitted = solvers is None and for_defaults is not None
@@ -126,15 +127,8 @@ Plans = dict[str, tuple[Problem, Solver]]
 def _defaults(problem: Problem, end: float) -> tuple[Plans, dict[str, str]]:
     flow = as_flow(problem)
     line = problem if flow.line is None else problem.reduced()
-    plans: Plans = {
-        "particles": (line, Particles()),
-        "finite_volume": (line, FiniteVolume()),
-        # Under a cap, steps of order 2 are many more, as each cell that fills cuts them short.
-        "jko": (line, JKO(order=1 if flow.energy.internal.capped else 2)),
-    }
-    if flow.on_outer_and_angle and FiniteVolume().obstacle(flow) is None:
-        # Atoms would be those of the particles, moved by the same equation.
-        plans["jko"] = line, JKO(order=2).with_default_grid(flow, end)
+    kinds: list[type[Solver]] = [Particles, FiniteVolume, JKO]
+    plans: Plans = {kind.name: (line, kind.for_comparison(flow, end)) for kind in kinds}
     if flow.reduction.real is not None:
         return _with_real_neurons(problem, plans)
     if line is problem or isinstance(flow.start, Atoms):

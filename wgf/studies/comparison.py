@@ -10,7 +10,7 @@ import numpy as np
 
 from wgf.files import storage, writing
 from wgf.files.record import Bundle
-from wgf.problems.description import describe
+from wgf.flow.description import describe
 from wgf.runs.error_bars import estimate
 from wgf.runs.trajectory import Trajectory, job_of, overview, record_of, span
 from wgf.studies.pairs import Check, Findings, Pair, examine, is_sampled, same_atoms

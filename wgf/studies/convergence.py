@@ -8,19 +8,20 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf._base.doubts import Doubt
 from wgf._base.errors import warn
+from wgf.flow.problem import Problem, as_flow
 from wgf.geometry.measures import Cells, Measure
 from wgf.geometry.transport import distance
 from wgf.plots.canvas import text
 from wgf.plots.rates import rate
-from wgf.problems.problem import Problem, as_flow
 from wgf.runs.driver import solve
 from wgf.runs.finish import Attempts
-from wgf.runs.job import Job
-from wgf.runs.times import as_times, thinned
 from wgf.runs.trajectory import Trajectory, record_of
 from wgf.solvers.finite_volume import FiniteVolume
-from wgf.solvers.protocol import COUNTS, STEPS, Solver, as_solver
+from wgf.stepping.job import Job
+from wgf.stepping.solver import COUNTS, STEPS, Solver, as_solver
+from wgf.stepping.times import as_times, thinned
 
 if TYPE_CHECKING:
     from wgf.plots.canvas import Axes
@@ -156,7 +157,7 @@ def convergence(
         attempt = Attempts(Job(problem, flow, frames))
         result = attempt.run(replace(solver, **changes))
         # Coarse runs are meant to be inaccurate.
-        attempt.warn_of(result, but=("fails the energy balance", "narrower than the grid"))
+        attempt.warn_of(result, but=Doubt.BALANCE | Doubt.ROUGH)
         return result
 
     runs = [[run(value)] for value in settings]

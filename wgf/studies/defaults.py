@@ -11,22 +11,23 @@ import numpy as np
 
 from wgf._base.doubts import Doubt
 from wgf._base.errors import SolverError, TooLarge, Unsuitable
+from wgf.checks.watch import doubts_at, watched
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Measure
+from wgf.geometry.mesh import TOO_ROUGH, roughness
 from wgf.runs.finish import Attempts
-from wgf.runs.remedies import with_remedies
+from wgf.runs.remedies import warning_of, with_remedies
 from wgf.runs.trajectory import Trajectory, job_of, record_of
 from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
-from wgf.solvers.protocol import Solver
-from wgf.solvers.resolution import TOO_ROUGH, caveat, roughness
+from wgf.stepping.solver import Solver
 from wgf.studies.comparison import Comparison, verdict_of
 from wgf.studies.pairs import is_sampled
 
 #: Beside finite volumes, another solver gets this many steps: some tens of seconds with its bars.
 _MOST_STEPS, _MOST_LANGEVIN_STEPS = 20_000, 4_000
-_MOST_STEPS_IN_THE_PLANE = 3000
+_MOST_STEPS_ELSEWHERE = 3000
 #: Langevin's atoms times their steps, which is a few seconds; and the atoms that count the steps.
 _LANGEVIN_WORK, _PILOT = 3e7, 2000
 #: A driven V is not tabulated, which makes a step about this many times as dear.
@@ -51,17 +52,15 @@ def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
     """A default solver's run, or a refusal if finite volumes can do what it would take ages for."""
     flow, end = attempts.job.flow, float(attempts.job.times[-1])
     if flow.line is None and (
-        isinstance(solver, FiniteVolume)
-        or solver.settings().get("cells")
-        or flow.space.is_bounded_plane
+        isinstance(solver, FiniteVolume) or solver.settings().get("cells") or flow.space.is_box
     ):
-        return _in_the_plane(attempts, solver)
+        return _in_several_dimensions(attempts, solver)
     if isinstance(solver, FiniteVolume) and not (flow.diffusive or Particles().obstacle(flow)):
         return attempts.run(solver, most_seconds=_COLD_GRID)
     if isinstance(solver, FiniteVolume) or FiniteVolume().obstacle(flow) is not None:
         return attempts.run(solver)
-    stepper = solver.start(flow, end)
-    if blind := stepper.doubts(stepper.frame(0.0)) & (Doubt.FEATURE | Doubt.TAILS):
+    stepper = watched(solver.start(flow, end))
+    if blind := doubts_at(stepper, stepper.frame(0.0)) & (Doubt.FEATURE | Doubt.TAILS):
         raise Unsuitable(with_remedies(blind, flow, solver)[0])
     if not (isinstance(solver, Particles) and flow.brownian and flow.space.size == 1):
         return attempts.run(solver, most_steps=_MOST_STEPS)
@@ -73,7 +72,7 @@ def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
     return attempts.run(solver, most_steps=2 * _MOST_LANGEVIN_STEPS)
 
 
-def _in_the_plane(attempts: Attempts, solver: Solver) -> Trajectory:
+def _in_several_dimensions(attempts: Attempts, solver: Solver) -> Trajectory:
     """On (a, angle) the mass may gather on a curve, which a grid says that it cannot follow."""
     flow = attempts.job.flow
     others = [other for other in (FiniteVolume(), Particles()) if not other.obstacle(flow)]
@@ -87,11 +86,11 @@ def _in_the_plane(attempts: Attempts, solver: Solver) -> Trajectory:
             and isinstance(measure, Grid)
             and roughness(measure.masses).sum() > limit
         ):
-            raise Unsuitable(caveat(measure, flow))
+            raise Unsuitable(warning_of(Doubt.ROUGH, flow, measure))
 
     try:
         return attempts.run(
-            solver, most_steps=math.inf if relied_on else _MOST_STEPS_IN_THE_PLANE, vet=vet
+            solver, most_steps=math.inf if relied_on else _MOST_STEPS_ELSEWHERE, vet=vet
         )
     except Unsuitable:
         if not isinstance(solver, JKO) or flow.diffusive or not flow.on_outer_and_angle:

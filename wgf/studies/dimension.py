@@ -12,13 +12,13 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.errors import SolverError
 from wgf._base.threads import serial_blas
+from wgf.checks.error_bars.companions import widened
 from wgf.data import MultiIndex
 from wgf.geometry import symmetry
 from wgf.problems.latent import in_fewer_dimensions
-from wgf.runs.companions import widened
 from wgf.runs.finish import Attempts
-from wgf.runs.job import Job
 from wgf.runs.trajectory import Trajectory, job_of, record_of
+from wgf.stepping.job import Job
 
 
 class Allowance(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.checks.error_bars.replicas import STANDARD_ERRORS
 from wgf.files.record import Header
 from wgf.geometry import symmetry
 from wgf.geometry.grid import Grid
@@ -12,8 +13,8 @@ from wgf.geometry.laws import Line
 from wgf.geometry.measures import Atoms, Measure, trusted_atoms, trusted_cells
 from wgf.geometry.summaries import binned
 from wgf.geometry.transport import distance
-from wgf.runs.replicas import STANDARD_ERRORS
 from wgf.runs.trajectory import Trajectory, job_of, record_of, span
+from wgf.stepping.solver import Solver
 from wgf.studies.dimension import allowance
 from wgf.studies.same_problem import differences
 
@@ -199,13 +200,15 @@ def _grain(a: Measure, b: Measure, extent: float) -> float:
     if not grids:
         return 0.0
     cell = max(
-        axis.width / np.sqrt(axis.mobility or 1) for grid in grids for axis in grid.grid_axes
+        axis.width / np.sqrt(axis.mobility or 1) for grid in grids for axis in grid.mesh.axes
     )
+    size = a.coordinates
     counts = [
         len(m.weights) for m in (a, b) if isinstance(m, Atoms) and len(m.weights) <= 2 * _MOST_ATOMS
     ]
     return float(
-        min(cell, 0.05 * extent) + sum(5 * extent * np.sqrt(1 / n + 1 / _PIECES**2) for n in counts)
+        min(cell, 0.05 * extent)
+        + sum(5 * extent * (1 / n + 1 / _PIECES**2) ** (1 / size) for n in counts)
     )
 
 
@@ -244,7 +247,8 @@ def _from_the_start(run: Trajectory, last: Measure) -> float:
 
 def _ceilings(a: Trajectory, mine: Array, b: Trajectory, theirs: Array) -> tuple[Pair, Array]:
     """The three checks, and W2 on the line at each frame where it was taken."""
-    quiet = same_atoms(a, b) and "sgd" not in (_header(a).solver_name, _header(b).solver_name)
+    kinds = (Solver.subclasses.get(_header(run).solver_name, Solver) for run in (a, b))
+    quiet = same_atoms(a, b) and not any(kind.shares_noise for kind in kinds)
     chance = [] if quiet else [k for k in (0, 1) if is_sampled((a, b)[k])]
     project = bool(chance) or _header(a).space.size != _header(b).space.size
     frames = lambda k: (_comparable(a, mine[k], b, project), _comparable(b, theirs[k], a, project))

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from wgf._base.jit import on_compiling
 from wgf._base.threads import thread_count
+from wgf.flow.problem import Problem, as_flow
 from wgf.geometry.measures import Cells
 from wgf.geometry.spaces import Interval
 from wgf.problems import single_index
-from wgf.problems.problem import Problem, as_flow
 from wgf.runs.driver import solve
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles

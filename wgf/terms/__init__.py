@@ -8,6 +8,7 @@ from wgf.terms.internal import Internal
 from wgf.terms.potential import Potential
 from wgf.terms.radial import DotProduct, Power, Radial
 from wgf.terms.term import Term
+from wgf.terms.traits import Traits
 
 __all__ = [
     "Cap",
@@ -20,4 +21,5 @@ __all__ = [
     "Power",
     "Radial",
     "Term",
+    "Traits",
 ]

@@ -13,8 +13,8 @@ from wgf._base.checks import Array
 from wgf._base.schedule import as_breaks
 from wgf._base.threads import spans
 from wgf.geometry.domain import confined
-from wgf.geometry.grid import centres
-from wgf.geometry.measures import Density, cell_nodes
+from wgf.geometry.measures import Density
+from wgf.geometry.mesh import cell_nodes, centres
 from wgf.geometry.space import Space, dot
 from wgf.kernels.batches import of_a_point
 from wgf.kernels.differences import gradients
@@ -36,7 +36,7 @@ class Driven(Term):
         Times at which V may jump. Steps land on them, so no pulse between two is too short.
     """
 
-    convex, pairwise = True, False
+    convex, driven, pairwise = True, True, False
 
     def __init__(self, V: Callable[..., Any], breaks: ArrayLike = ()) -> None:
         probing.require_function("V", V)
@@ -96,7 +96,7 @@ class _AtTime(OneBody):
         later.time = time if self.driven else self.time
         return later
 
-    def uncharted(self) -> list[Functional]:
+    def unscanned(self) -> list[Functional]:
         return [self]
 
     def V(self, points: Array) -> Array:
@@ -135,7 +135,7 @@ class _AtTime(OneBody):
 
     def on_grid(self, cells: Density) -> CellForm:
         # V is called afresh at each step, so it gets one point in a cell.
-        points, shape = centres(cells.axis_edges), cells.masses.shape
+        points, shape = centres(cells.mesh.edges), cells.masses.shape
         return _linear(lambda time: self.at(time).V(points).reshape(shape))
 
     def on_cells(self, edges: Array) -> CellForm:

@@ -12,7 +12,7 @@ from wgf._base.checks import Array
 from wgf._base.precision import adopted
 from wgf._base.threads import spans
 from wgf.geometry.domain import confined
-from wgf.geometry.measures import cell_nodes
+from wgf.geometry.mesh import cell_nodes
 from wgf.geometry.space import Space
 from wgf.kernels.base import NO_VALUES, Factors, Field
 from wgf.kernels.differences import gradients
@@ -91,7 +91,7 @@ class _Moments(Functional):
     def check(self, probes: Array) -> None:
         """Refuse features of the wrong shape, and find out whether they have kinks."""
         for count in (len(probes), 5):  # Two sizes, lest n = K hide a transpose.
-            self.features(probes[:count])
+            self._features(probes[:count])
         mixture = np.random.default_rng(0).standard_normal(len(self.target))
         psi = lambda x: self.combined(x, mixture)
         probing.require_numbers("A feature", psi(probes), probes)
@@ -104,7 +104,7 @@ class _Moments(Functional):
                 noise, self.variation(probes, np.full(len(probes), 1 / len(probes)))[1]
             )
 
-    def features(self, x: Array) -> Array:
+    def _features(self, x: Array) -> Array:
         """Shape (n, K)."""
         values = np.asarray(self.function(confined(self.space, x)), dtype=np.float64)
         count = len(self.target)
@@ -127,7 +127,7 @@ class _Moments(Functional):
             return None
         (low, high), count = self.space.ends, 512
         nodes = low + (high - low) * (1 + np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
-        series = dct(values := self.features(nodes), axis=0) / count
+        series = dct(values := self._features(nodes), axis=0) / count
         series[0] /= 2
         size = np.abs(values).max()
         count = padded(len(np.trim_zeros(np.abs(series).max(1) > 1e-14 * size, "b")) or 1)
@@ -142,7 +142,7 @@ class _Moments(Functional):
 
     def combined(self, x: Array, shares: Array) -> Array:
         """The sum of ``shares[k] * g_k`` at each point."""
-        return np.concatenate([self.features(x[rows]) @ shares for rows in self._blocks(len(x))])
+        return np.concatenate([self._features(x[rows]) @ shares for rows in self._blocks(len(x))])
 
     def _loss_of(self, outputs: Array) -> tuple[float, Array]:
         slopes = np.array(outputs, dtype=np.float64)
@@ -152,7 +152,7 @@ class _Moments(Functional):
     def loss(self, sources: Array, weights: Array) -> tuple[float, Array]:
         """F without its constant, and its derivative in each moment."""
         parts = [
-            weights[rows] @ self.features(sources[rows]) for rows in self._blocks(len(sources))
+            weights[rows] @ self._features(sources[rows]) for rows in self._blocks(len(sources))
         ]
         return self._loss_of(np.sum(parts, axis=0))
 
@@ -184,7 +184,7 @@ class _Moments(Functional):
         shares = self.loss(sources, weights)[1]
         return lambda points: self.combined(points, shares)
 
-    def uncharted(self) -> list[Functional]:
+    def unscanned(self) -> list[Functional]:
         return [self]
 
     def V(self, points: Array) -> Array:
@@ -195,7 +195,7 @@ class _Moments(Functional):
     def U(self, points: Array, others: Array) -> Array:
         if not self.quadratic:
             return super().U(points, others)
-        mine, theirs = map(self.features, (points, others))
+        mine, theirs = map(self._features, (points, others))
         return mine @ theirs.T / len(self.target)
 
     def _cell_means(self, edges: Array) -> Array:
@@ -203,7 +203,7 @@ class _Moments(Functional):
         (nodes, shares), count = cell_nodes(edges), len(self.target)
         what = f"A table of {count:,} features on {nodes.shape[1]:,} cells"
         checks.require_memory(32.0 * count * nodes.shape[1], what, "Use fewer cells.")
-        return np.sum([share * self.features(x) for x, share in zip(nodes, shares)], axis=0).T
+        return np.sum([share * self._features(x) for x, share in zip(nodes, shares)], axis=0).T
 
     def factors(self, edges: Array) -> Factors:
         means = self._cell_means(edges)

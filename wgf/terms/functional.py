@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.geometry.grid import cell_means, centres, same_edges
-from wgf.geometry.measures import Cells, Density, cell_nodes, trusted_cells
+from wgf.geometry.measures import Cells, Density, trusted_cells
+from wgf.geometry.mesh import cell_means, cell_nodes, centres, same_edges
 from wgf.geometry.space import Space, dot
 from wgf.kernels.base import (
     NO_CORRECTION,
@@ -19,8 +19,9 @@ from wgf.kernels.base import (
     dense_factors,
     no_factors,
 )
-from wgf.special.relief import Relief, joined
-from wgf.special.spots import Spots, spots_of, together
+from wgf.scans.features import Features, joined
+from wgf.scans.spots import Spots, spots_of, together
+from wgf.terms.traits import Traits
 
 #: From the masses of fixed cells and the time, the energy and the mean of Psi over each cell.
 CellForm = Callable[[Array, float], tuple[float, Array]]
@@ -32,10 +33,11 @@ _NOT_QUADRATIC = (
 )
 
 
-class Functional(ABC):
+class Functional(Traits, ABC):
     """F(rho) = `constant` + a field's energy, with the first variation Psi = dF / d(rho).
 
-    `field` is all that a term needs. The other methods are faster forms, which fall back on it.
+    A term must have `field`. The other methods fall back on it, or on a term with nothing special.
+    Beside its `Traits`, it has what the library has measured of it.
     """
 
     constant = 0.0
@@ -43,36 +45,12 @@ class Functional(ABC):
     magnitude = 0.0
     #: What a user's function in single precision adds to that round-off.
     jitter = 0.0
-    #: Whether the cost of a field grows as the square of the number of points.
-    pairwise = False
-    #: Whether that cost is a call of the user's code for each pair, and not a fused kernel's.
-    costly = False
-    #: Whether Python calls the user's code once for each point, so that scans must be sparser.
-    in_python = False
-    #: Whether the gradient is continuous, as high-order steps need.
-    smooth = True
-    #: If it is not, whether its jumps are small or rare, so that a tighter tolerance is affordable.
-    nearly_smooth = False
-    #: Whether F is known to be convex along mixtures of measures.
-    convex = False
-    #: Whether F is int V + (1/2) iint U, and so has `V`, `U` and `factors`.
-    quadratic = False
-    #: Whether F depends on time.
-    driven = False
     #: On a line, the narrow features and the kinks of V.
-    relief = Relief()
-    #: On a line, the width of U's narrowest feature away from x = y.
-    pair_width = np.inf
-    #: Whether U has an attractive kink at x = y, so that atoms on a line stick where they meet.
-    sticky = False
-    #: Whether U has an infinite force at x = y, and whether it is itself infinite there.
-    steep = singular = False
+    features = Features()
     #: Whether U on a line is best taken through the FFT, and so has no `factors` to speak of.
     convolves = False
     #: Whether V is infinite somewhere. A grid's closed cells then have Psi = inf.
     obstacles = False
-    #: If the term has its own way of not being finite, the cause and the way out.
-    pitfall = ""
 
     @abstractmethod
     def field(
@@ -132,8 +110,8 @@ class Functional(ABC):
         term.driven = False
         return term
 
-    def uncharted(self) -> "list[Functional]":
-        """The terms of it that are cheap to sample, and whose features `relief` does not know."""
+    def unscanned(self) -> "list[Functional]":
+        """The terms of it that are cheap to sample, and whose features `features` does not know."""
         return []
 
     def spots(self, space: Space) -> Spots:
@@ -171,8 +149,8 @@ class Functional(ABC):
 
         def general(masses: Array, time: float) -> tuple[float, Array]:
             weights = np.outer(shares, masses).ravel()
-            field = self.at(time).field(nodes.ravel(), weights, values=True)
-            return field.energy, means(field.values)
+            energy, psi = self.at(time).variation(nodes.ravel(), weights)
+            return energy, means(psi)
 
         if self.driven or not self.quadratic:
             return general
@@ -190,7 +168,7 @@ class Functional(ABC):
 
     def on_grid(self, cells: Density) -> CellForm:
         """The same on a grid in the plane. Here each cell's mass is taken at its centre."""
-        points = centres(cells.axis_edges)
+        points = centres(cells.mesh.edges)
 
         def form(masses: Array, time: float) -> tuple[float, Array]:
             energy, psi = self.at(time).variation(points, masses.ravel())
@@ -201,9 +179,9 @@ class Functional(ABC):
     def on(self, cells: Density) -> CellForm:
         """`on_cells` or `on_grid`, which is kept until other cells are asked for."""
         last = vars(self).get("_last_form")
-        if last is None or last[0] is not self or not same_edges(last[1], cells.axis_edges):
+        if last is None or last[0] is not self or not same_edges(last[1], cells.mesh.edges):
             form = self.on_cells(cells.edges) if isinstance(cells, Cells) else self.on_grid(cells)
-            self._last_form = last = self, cells.axis_edges, form
+            self._last_form = last = self, cells.mesh.edges, form
         return last[2]
 
 
@@ -223,7 +201,7 @@ class OneBody(Functional):
         return self.V
 
     def spots(self, space: Space) -> Spots:
-        if not (space.is_bounded_plane and (self.obstacles or self.uncharted())):
+        if not (space.is_box and (self.obstacles or self.unscanned())):
             return Spots()
         last = vars(self).get("_last_spots")
         if last is None or last[0] is not self:  # A driven term's copies are of other times.
@@ -253,7 +231,7 @@ class OneBody(Functional):
         return no_factors(edges)
 
     def on_grid(self, cells: Density) -> CellForm:
-        means = cell_means(self.V, cells.axis_edges)
+        means = cell_means(self.V, cells.mesh.edges)
         return lambda masses, time: (dot(masses.ravel(), means.ravel()), means)
 
 
@@ -272,23 +250,12 @@ class Sum(Functional):
         self.constant = constant + sum(term.constant for term in terms)
         self.magnitude = abs(constant) + sum(term.magnitude for term in terms)
         self.jitter = sum(term.jitter for term in terms)
-        self.pairwise = any(term.pairwise for term in terms)
-        self.costly = any(term.costly for term in terms)
-        self.driven = any(term.driven for term in terms)
-        self.smooth = all(term.smooth for term in terms)
-        self.nearly_smooth = all(term.smooth or term.nearly_smooth for term in terms)
-        self.convex = all(term.convex for term in terms)
-        self.quadratic = all(term.quadratic for term in terms)
-        self.pair_width = min((term.pair_width for term in terms), default=np.inf)
-        self.pitfall = " ".join(term.pitfall for term in terms if term.pitfall)
-        self.sticky = any(term.sticky for term in terms)
-        self.steep = any(term.steep for term in terms)
-        self.singular = any(term.singular for term in terms)
+        self.take_traits(self.terms)
         self.convolves = any(term.convolves for term in terms)
         self.obstacles = any(term.obstacles for term in terms)
-        charted = [term.relief for term in terms if term.relief is not Functional.relief]
-        if charted:
-            self.relief = charted[0] if len(charted) == 1 else joined(charted)
+        scanned = [term.features for term in terms if term.features is not Functional.features]
+        if scanned:
+            self.features = scanned[0] if len(scanned) == 1 else joined(scanned)
 
     def field(
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
@@ -307,6 +274,14 @@ class Sum(Functional):
         for term in self.terms[1:]:
             total += term.gradient(sources, weights)
         return total
+
+    def variation(self, sources: Array, weights: Array) -> tuple[float, Array]:
+        energies, values = zip(*(term.variation(sources, weights) for term in self.terms))
+        return sum(energies), sum(values[1:], values[0])
+
+    def psi_of(self, sources: Array, weights: Array) -> Callable[[Array], Array]:
+        parts = [term.psi_of(sources, weights) for term in self.terms]
+        return lambda points: np.sum([psi(points) for psi in parts], axis=0)
 
     def correction(self, cells: Cells) -> Correction:
         return Correction(*map(sum, zip(*(term.correction(cells) for term in self.terms))))  # type: ignore[arg-type]
@@ -335,8 +310,8 @@ class Sum(Functional):
     def frozen(self, time: float) -> Functional:
         return Sum([term.frozen(time) for term in self.terms], self._added)
 
-    def uncharted(self) -> list[Functional]:
-        return [part for term in self.terms for part in term.uncharted()]
+    def unscanned(self) -> list[Functional]:
+        return [part for term in self.terms for part in term.unscanned()]
 
     def spots(self, space: Space) -> Spots:
         return together([term.spots(space) for term in self.terms])

@@ -12,7 +12,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.geometry.domain import confined
 from wgf.geometry.space import Space
-from wgf.special.piecewise import TERMS, Piecewise
+from wgf.numerics.piecewise import TERMS, Piecewise
 
 
 def as_values(V: Any) -> Array:

@@ -18,10 +18,10 @@ from wgf.kernels.batches import of_a_point
 from wgf.kernels.by_distance import MaybeRadial
 from wgf.kernels.low_rank import Windowed, compress, series_tolerance
 from wgf.kernels.noise import Noise, allowance, denoised, noise_of
-from wgf.kernels.plane import OnRectangle, expanded
 from wgf.kernels.pointwise import Direct, Pointwise
-from wgf.special.relief import relief_of
-from wgf.special.survey import is_plain, survey
+from wgf.kernels.rectangle import OnRectangle, expanded
+from wgf.scans.features import features_of
+from wgf.scans.survey import is_plain, survey
 from wgf.terms import probing
 from wgf.terms.functional import CellForm, Functional
 from wgf.terms.term import Term
@@ -121,7 +121,7 @@ def two_body(U: Any, gradient: Any, space: Space, probes: Array, label: str) -> 
         kernel.smooth = _is_smooth(kernel, x[:1], y[:1])
         if kernel.smooth and space.size == 1 and not space.is_bounded_line:
             kernel = Windowed(kernel, probes, space, series_tolerance(noise))
-        elif kernel.smooth and space.is_bounded_plane:
+        elif kernel.smooth and space.is_box:
             sizes = (8, 16, 26) if kernel.function.quick else (8, 14)
             kernel = (
                 expanded(kernel, space, sizes, max(1e-11, 1e3 * series_tolerance(noise))) or kernel
@@ -141,7 +141,7 @@ def two_body(U: Any, gradient: Any, space: Space, probes: Array, label: str) -> 
 def _at_each_pair(function: Pointwise, space: Space, probes: Array) -> Direct:
     if isinstance(space, Euclidean) and space.size > 1:
         return MaybeRadial(function, space, probes)
-    return (OnRectangle if space.is_bounded_plane else Direct)(function, space)
+    return (OnRectangle if space.is_box else Direct)(function, space)
 
 
 def _slices(U: Callable[[Array, Array], Array], space: Space) -> dict[float, Any]:
@@ -162,9 +162,11 @@ def _narrowest(U: Callable[[Array, Array], Array], space: Space, noise: Noise | 
     widths = [np.inf]
     for y, line in _slices(U, space).items():
         with contextlib.suppress(ValueError):
-            relief = relief_of(survey(denoised(line, noise, *space.ends), *space.ends, "U"))
+            features = features_of(survey(denoised(line, noise, *space.ends), *space.ends, "U"))
             widths += [
-                *relief.widths[np.abs(space.log(relief.places, np.array(y))) > 10 * relief.widths]
+                *features.widths[
+                    np.abs(space.log(features.places, np.array(y))) > 10 * features.widths
+                ]
             ]
     return float(min(widths))
 

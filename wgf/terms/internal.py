@@ -16,7 +16,7 @@ from wgf._base.checks import Array
 from wgf._base.functions import elementwise
 from wgf._base.precision import adopted
 from wgf.geometry.space import Space
-from wgf.special.piecewise import tabulate
+from wgf.numerics.piecewise import tabulate
 from wgf.terms import probing
 from wgf.terms.term import Term
 

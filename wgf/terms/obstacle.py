@@ -6,8 +6,8 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf.geometry.domain import confined
-from wgf.geometry.grid import cell_means, centres
 from wgf.geometry.measures import Density, trusted_cells
+from wgf.geometry.mesh import cell_means, centres
 from wgf.geometry.space import Space, dot
 from wgf.kernels.differences import gradients
 from wgf.terms.functional import CellForm, OneBody
@@ -49,8 +49,8 @@ class Obstructed(OneBody):
         """A cell is closed, and has Psi = inf, if any of its nodes is or a thin wall crosses it."""
         from scipy.ndimage import binary_dilation
 
-        means = cell_means(self.V, cells.axis_edges)
-        crossed = np.histogramdd(self.inside.reshape(len(self.inside), -1), cells.axis_edges)[0]
+        means = cell_means(self.V, cells.mesh.edges)
+        crossed = np.histogramdd(self.inside.reshape(len(self.inside), -1), cells.mesh.edges)[0]
         near = binary_dilation(np.isinf(means), np.ones((3,) * means.ndim))
         if (crossed[~near] > 0).any():  # Then every cell that it crosses, so that it has no holes.
             means[binary_dilation(~near & (crossed > 0), iterations=3) & (crossed > 0)] = np.inf

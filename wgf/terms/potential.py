@@ -12,15 +12,15 @@ from numpy.typing import ArrayLike
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
 from wgf._base.precision import adopted
-from wgf.geometry.measures import cell_nodes
+from wgf.geometry.mesh import cell_nodes
 from wgf.geometry.space import Space
 from wgf.kernels.batches import of_a_point
 from wgf.kernels.noise import allowance, denoised, noise_of
 from wgf.kernels.pointwise import Pointwise
 from wgf.kernels.recurrence import Basis
-from wgf.special.piecewise import Piecewise, typical_size
-from wgf.special.relief import relief_of
-from wgf.special.survey import survey
+from wgf.numerics.piecewise import Piecewise, typical_size
+from wgf.scans.features import features_of
+from wgf.scans.survey import survey
 from wgf.terms import probing
 from wgf.terms.functional import Functional, OneBody
 from wgf.terms.image import Image, as_values
@@ -91,13 +91,13 @@ def one_body(V: Any, gradient: Any, space: Space, probes: Array, label: str) -> 
             term = Tabulated(clean, space)
     else:
         values = np.array([V(x) for x in probes], dtype=float)
-        closed = (values == np.inf) & space.is_bounded_plane
+        closed = (values == np.inf) & (space.is_box and space.size == 2)
         probing.require_numbers("V", np.where(closed, 0.0, values), probes)
         pointwise = Pointwise(V, gradient, space, probes)
         function, noise = lambda x: pointwise.matrix(x, probes[:1])[:, 0], pointwise.noise
         probing.require_periodic("V", function, space, probes, noise)
         term = _Direct(pointwise, space, probes)
-        if space.is_bounded_plane:
+        if space.is_box and space.size == 2:  # Only there are the doors between obstacles found.
             inside = obstacle_points(function, space, 1024 if pointwise.quick else 200)
             term = Obstructed(function, space, inside) if len(inside) else term
         term.in_python = not pointwise.quick
@@ -121,7 +121,7 @@ class _Interpolated(OneBody):
     def __init__(self, image: Image) -> None:
         self.image, self.magnitude = image, float(np.abs(image.values).min())
 
-    def uncharted(self) -> list[Functional]:
+    def unscanned(self) -> list[Functional]:
         return [self]
 
     def V(self, points: Array) -> Array:
@@ -143,8 +143,8 @@ class Tabulated(OneBody):
                 "Smooth it, or end the interval there."
             )
         self.magnitude = float(np.abs(self.table.powers).sum(1).min())
-        self.relief = relief_of(self.table, bool(space.period))
-        self.smooth = not len(self.relief.kinks)
+        self.features = features_of(self.table, bool(space.period))
+        self.smooth = not len(self.features.kinks)
 
     def evaluate(self, points: Array) -> tuple[Array, Array]:
         return self.table(self.space.wrap(points))
@@ -174,7 +174,7 @@ class _Series(OneBody):
 
     def __init__(self, table: Tabulated, series: Array) -> None:
         self.table, self.series = table, series
-        self.magnitude, self.relief = table.magnitude, table.relief
+        self.magnitude, self.features = table.magnitude, table.features
         self.basis = Basis(2, len(series), table.space.ends)
 
     def evaluate(self, points: Array) -> tuple[Array, Array]:
@@ -194,17 +194,17 @@ class _Direct(OneBody):
             self._chart(probes)
 
     def _chart(self, probes: Array) -> None:
-        """Find the relief on the widest window around the start on which V can be tabulated."""
+        """Find the features on the widest window around the start on which V can be tabulated."""
         V = lambda x: self.function.matrix(x, probes[:1])[:, 0]
         for reach in max(np.ptp(probes), 1.0) * np.array([30, 4, 0.5]):
             low, high = np.clip([probes.min() - reach, probes.max() + reach], *self.space.walls)
             with contextlib.suppress(ArithmeticError, ValueError):
                 clean = denoised(V, self.function.noise, low, high)
-                self.relief = relief_of(survey(clean, low, high, "V"))
-                self.smooth = not (self.relief.turns > 0).any()
+                self.features = features_of(survey(clean, low, high, "V"))
+                self.smooth = not (self.features.turns > 0).any()
                 return
 
-    def uncharted(self) -> list[Functional]:
+    def unscanned(self) -> list[Functional]:
         return [self]
 
     def V(self, points: Array) -> Array:

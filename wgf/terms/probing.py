@@ -12,7 +12,7 @@ from wgf.geometry.laws import Start
 from wgf.geometry.measures import Atoms
 from wgf.geometry.space import Space, per_point, row_dots
 from wgf.kernels.noise import Noise, allowance, denoised
-from wgf.special.piecewise import tabulate
+from wgf.numerics.piecewise import tabulate
 
 
 def probe_points(space: Space, start: Start) -> Array:

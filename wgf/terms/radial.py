@@ -16,9 +16,9 @@ from wgf.geometry.space import Space
 from wgf.geometry.spaces import Circle, Euclidean, Sphere
 from wgf.kernels.base import NO_CORRECTION, Correction
 from wgf.kernels.low_rank import compress
-from wgf.kernels.plane import expanded
 from wgf.kernels.profile import Profile
 from wgf.kernels.radial import RadialKernel
+from wgf.kernels.rectangle import expanded
 from wgf.terms import probing
 from wgf.terms.functional import CellForm, Functional
 from wgf.terms.interaction import TwoBody
@@ -76,7 +76,7 @@ class Radial(Term):
         if profile.power >= 2 and kernel.smooth and space.is_bounded:
             if space.size == 1 and (low := compress(kernel.matrix, space, 1e-13)):
                 return TwoBody(low)
-            if space.size == 2 and (polynomial := expanded(kernel, space, (8,), 1e-11)):
+            if polynomial := expanded(kernel, space, (8,), 1e-11):
                 return TwoBody(polynomial)
         return _Radial(kernel)
 

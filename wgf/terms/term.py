@@ -1,5 +1,6 @@
 """The base class of terms, and how solvers call one that a user has written."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -10,14 +11,14 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.precision import adopted
 from wgf.geometry.domain import confined
-from wgf.geometry.measures import cell_nodes
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Euclidean
 from wgf.kernels.base import NO_VALUES, Field
 from wgf.kernels.differences import gradients
 from wgf.kernels.noise import allowance, noise_of
 from wgf.terms import probing
-from wgf.terms.functional import CellForm, Functional
+from wgf.terms.functional import Functional
+from wgf.terms.traits import Traits
 
 if TYPE_CHECKING:
     from wgf.terms.internal import DensityTable
@@ -26,19 +27,12 @@ if TYPE_CHECKING:
     Bound = Functional | DensityTable | float
 
 
-class Term(ABC):
+class Term(Traits, ABC):
     """A term F(rho) of the energy. Subclass it, and write `value` and `variation`.
 
     Both get the measure as `points`, of shape (n,) on a line and (n, D) otherwise, and `weights`,
     of shape (n,) and sum 1. A problem checks them against each other when it is built.
-
-    Attributes
-    ----------
-    convex
-        Set it to True if F is convex along mixtures of measures. `certify` takes your word.
-    pairwise
-        Set it to False if the methods cost O(n). Until then solvers allow for O(n^2), and by
-        default take fewer atoms and cells.
+    It may declare any of the `Traits` as an attribute.
 
     Examples
     --------
@@ -49,7 +43,6 @@ class Term(ABC):
     ...         return (weights @ points) * at
     """
 
-    convex = False
     pairwise = True
 
     @abstractmethod
@@ -65,6 +58,10 @@ class Term(ABC):
         at = np.asarray(at, dtype=np.float64)
         space = Euclidean(at.shape[1] if at.ndim > 1 else 1)
         return gradients(lambda x: np.asarray(self.variation(x, points, weights)), at, space)
+
+    def softened(self, radius: float) -> "Term":
+        """A `steep` term, rounded off within this distance. Noisy atoms take it in its place."""
+        return self
 
     def _on_space(self, space: Space, probes: Array) -> "Bound":
         """The checked term on a space. The library's own terms return a faster form."""
@@ -96,17 +93,14 @@ class _Called(Functional):
     """A user's term, whose methods are called as they are."""
 
     def __init__(self, term: Term, space: Space, probes: Array) -> None:
-        self.space, self.name = space, type(term).__name__
-        self.convex, self.pairwise = bool(term.convex), bool(term.pairwise)
-        self.costly = self.pairwise
+        self.space, self.name, self.given, self.time = space, type(term).__name__, term, 0.0
+        self.take_traits([term])
+        self.costly = self.costly if term.declares("costly") else self.pairwise
+        self.in_python = self.in_python or self.driven  # It is called afresh for each time.
         self.has_gradient = type(term).gradient not in (Term.gradient, None)
         rng, order = np.random.default_rng(0), np.argsort(probes.reshape(len(probes), -1)[:, 0])
-        measure = probes, np.full(len(probes), 1 / len(probes))
-        self.term = SimpleNamespace(
-            value=adopted(term.value, *measure),
-            variation=adopted(term.variation, probes, *measure),
-            gradient=self.has_gradient and adopted(term.gradient, probes, *measure),
-        )
+        self.probed = measure = probes, np.full(len(probes), 1 / len(probes))
+        self._adopt(term)
         psi = lambda at: self._variation(at, *measure)
         probing.require_numbers(f"{self.name}.variation", psi(probes[:7]), probes[:7])
         self.noise = noise_of(psi, space, probes)
@@ -116,14 +110,39 @@ class _Called(Functional):
             self._check(probes[:7], points, weights)
         psi = lambda at: self._variation(at, probes, weights)
         probing.require_periodic(f"{self.name}.variation", psi, space, probes, self.noise)
-        self.smooth = probing.is_smooth(f"{self.name}.variation", psi, space, probes, self.noise)
+        if not (term.declares("smooth") or self.steep):
+            label = f"{self.name}.variation"
+            self.smooth = probing.is_smooth(label, psi, space, probes, self.noise)
+        if self.quadratic:
+            self._check_quadratic(probes, weights)
         self.magnitude = abs(self.value(probes, weights))
         self.jitter = allowance(self.noise, np.append(psi(probes), self.magnitude))
+
+    def _adopt(self, term: Term) -> None:
+        measure = *self.probed, *self._when
+        self.term = SimpleNamespace(
+            value=adopted(term.value, *measure),
+            variation=adopted(term.variation, measure[0], *measure),
+            gradient=self.has_gradient and adopted(term.gradient, measure[0], *measure),
+        )
+
+    @property
+    def _when(self) -> tuple[float, ...]:
+        return (self.time,) if self.given.driven else ()
+
+    def _check_quadratic(self, points: Array, weights: Array) -> None:
+        value, pairs = self.value(points, weights), self.U(points, points)
+        allowed = 1e-9 * np.abs(pairs).max() + allowance(self.noise, pairs)
+        if not abs((claimed := weights @ pairs @ weights / 2) - value) <= allowed:
+            raise ValueError(
+                f"{self.name} is declared quadratic, but its value on some atoms is {value:.6g}, "
+                f"where its pairs add up to {claimed:.6g}. Set quadratic = False."
+            )
 
     def _check(self, at: Array, points: Array, weights: Array) -> None:
         """Moving mass toward an atom changes F at the rate Psi(atom) - mean of Psi."""
         label, step = f"{self.name}.variation", 1e-3
-        value = np.asarray(self.term.value(points, weights), dtype=np.float64)
+        value = np.asarray(self.term.value(points, weights, *self._when), dtype=np.float64)
         if value.size != 1 or not np.isfinite(value).all():
             raise ValueError(f"{self.name}.value must return one finite number, not {value}.")
         probing.require_numbers(label, self._variation(at, points, weights), at)
@@ -143,26 +162,26 @@ class _Called(Functional):
                 f"{claimed[k]:.6g}. It must be dF/d(rho), and the value must use the weights."
             )
         if self.has_gradient:
-            given, slopes = (
-                f(at, points, weights) for f in (self.term.gradient, self._differences)
-            )
+            given = self.term.gradient(at, points, weights, *self._when)
+            slopes = self._differences(at, points, weights)
             probing.require_gradient(
                 f"{self.name}.gradient", label, given, slopes, at, self.space, bool(self.noise)
             )
 
     def _variation(self, at: Array, points: Array, weights: Array) -> Array:
-        return np.array(self.term.variation(at, points, weights), dtype=np.float64)
+        return np.array(self.term.variation(at, points, weights, *self._when), dtype=np.float64)
 
     def _differences(self, at: Array, points: Array, weights: Array) -> Array:
         return gradients(lambda x: self._variation(x, points, weights), at, self.space, self.noise)
 
     def _gradient(self, at: Array, points: Array, weights: Array) -> Array:
         if self.has_gradient:
-            return np.array(self.term.gradient(at, points, weights), dtype=np.float64)
+            return np.array(self.term.gradient(at, points, weights, *self._when), dtype=np.float64)
         return self._differences(at, points, weights)
 
     def value(self, sources: Array, weights: Array) -> float:
-        return float(np.asarray(self.term.value(confined(self.space, sources), weights)).item())
+        value = self.term.value(confined(self.space, sources), weights, *self._when)
+        return float(np.asarray(value).item())
 
     def gradient(self, sources: Array, weights: Array) -> Array:
         sources = confined(self.space, sources)
@@ -176,8 +195,41 @@ class _Called(Functional):
         sources = confined(self.space, sources)
         return lambda points: self._variation(confined(self.space, points), sources, weights)
 
-    def uncharted(self) -> list[Functional]:
+    def unscanned(self) -> list[Functional]:
         return [self]
+
+    def at(self, time: float) -> Functional:
+        if not self.driven:
+            return self
+        later = copy.copy(self)
+        later.time = time
+        return later
+
+    def softened(self, radius: float) -> Functional:
+        rounded = copy.copy(self)
+        rounded._adopt(self.given.softened(radius))
+        return rounded
+
+    def virial(self, distance: float) -> float:
+        if not self.steep:
+            return 0.0
+        x = self.probed[0][:1]
+        at = np.concatenate([x, x])
+        at.reshape(2, -1)[:, 0] += distance * np.exp([-0.01, 0.01])
+        return float(np.diff(self.psi_of(x, np.ones(1))(self.space.retract(at)))[0] / 0.02)
+
+    def V(self, points: Array) -> Array:
+        """On measures of mass 1, U can hold all of a quadratic F."""
+        return np.zeros(len(points)) if self.quadratic else super().V(points)
+
+    def U(self, points: Array, others: Array) -> Array:
+        if not self.quadratic:
+            return super().U(points, others)
+        columns = []
+        for y in others[:, None]:  # The variation at an atom y is U(., y) but for a constant.
+            psi = self.psi_of(y, np.ones(1))(np.concatenate([points, y]))
+            columns.append(psi[:-1] - psi[-1] + 2 * self.value(y, np.ones(1)))
+        return np.column_stack(columns)
 
     def field(
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
@@ -189,13 +241,3 @@ class _Called(Functional):
             self._variation(at, sources, weights) if values else NO_VALUES,
             self._gradient(at, sources, weights),
         )
-
-    def on_cells(self, edges: Array) -> CellForm:
-        nodes, shares = cell_nodes(edges)
-
-        def form(masses: Array, time: float) -> tuple[float, Array]:
-            x, weights = confined(self.space, nodes.ravel()), np.outer(shares, masses).ravel()
-            psi = self._variation(x, x, weights)
-            return self.value(x, weights), shares @ psi.reshape(nodes.shape)
-
-        return form

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wgf.special.activations import Activation
-from wgf.special.piecewise import Unresolved
+from wgf.activations.activation import Activation
+from wgf.numerics.piecewise import Unresolved
 
 #: At a kink the derivative is the one from the left, and a NaN stays one.
 _FORMULAS: dict[str | None, Callable[[Any], Any]] = {

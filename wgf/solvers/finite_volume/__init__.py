@@ -4,23 +4,23 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
+from wgf._base.doubts import Doubt
+from wgf.flow.flow import Flow
 from wgf.geometry.measures import Atoms
-from wgf.problems.flow import Flow
 from wgf.solvers.finite_volume.fused import FusedSteps, has_fused_form
 from wgf.solvers.finite_volume.general import GeneralSteps
-from wgf.solvers.finite_volume.plane import PlaneSteps
 from wgf.solvers.finite_volume.valleys import cells_for_valley
 from wgf.solvers.first_atoms import require_room
 from wgf.solvers.grids import (
     counts_of,
     first_density,
-    grid_obstacle,
+    grid_edges,
     line_edges,
-    plane_edges,
     start_widths,
+    why_no_grid,
 )
-from wgf.solvers.protocol import Solver
-from wgf.solvers.stepper import Stepper
+from wgf.stepping.solver import Solver
+from wgf.stepping.stepper import Stepper
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,18 @@ class FiniteVolume(Solver):
     """Solve the Fokker-Planck equation for cell masses on a fixed grid.
 
     Conserves mass, keeps it positive, lowers the energy, and is second order in the cell width
-    at any temperature. The grid is on a line, on a `Box` or a `Torus` in the plane, or on
-    (a, angle). A problem that has a reduction to a line is replaced by it.
+    at any temperature. The grid is on a line, on a `Box` or a `Torus` of two or three
+    dimensions, or on (a, angle). A problem that has a reduction to a line is replaced by it.
 
     Parameters
     ----------
     cells
-        The number of cells along each axis, or in the plane a pair. On a line, by default 25 across
+        The number of cells along each axis, or one number for each. On a line, by default 25 across
         the start's deviation (60 at T = 0, and more if the start has a jump), 6 across the
         narrowest feature of V, and from 400 to 40,000 in all. In the plane, 256 squared, or
         384 squared under nonlinear diffusion or a singular attraction; and up to 512 squared, so
-        that the start's deviation has 10, and that across a valley of V has 2.4. A run that goes on
+        that the start's deviation has 10, and that across a valley of V has 2.4. In three
+        dimensions there are as many in all. A run that goes on
         from another keeps that one's grid, unless it has less than half as many.
     step
         The longest time step, with no error control. By default the step adapts to `rtol`.
@@ -47,12 +48,20 @@ class FiniteVolume(Solver):
         in time stays below the error in space.
     """
 
-    cells: int | tuple[int, int] | None = None
+    cells: int | tuple[int, ...] | None = None
     _: KW_ONLY
     step: float | None = None
     rtol: float | None = None
 
-    name = "finite_volume"
+    name, rank = "finite_volume", 1
+    cures = (
+        Doubt.FEATURE
+        | Doubt.BARRIER
+        | Doubt.SPLIT_ATOM
+        | Doubt.SELECTION
+        | Doubt.TAILS
+        | Doubt.COARSE
+    )
 
     def order_in_time(self, flow: Flow) -> float:
         return 2 if self.step else 3
@@ -63,11 +72,11 @@ class FiniteVolume(Solver):
             return "FiniteVolume has no pressure with which to hold a Cap."
         if energy.mean_field.obstacles and flow.space.size == 1:
             return "On a line FiniteVolume needs a finite V. End the interval at the obstacle."
-        return grid_obstacle(flow, "FiniteVolume")
+        return why_no_grid(flow, "FiniteVolume")
 
     def discretise(self, flow: Flow, duration: float) -> Stepper:
         if flow.line is None:
-            return self._in_the_plane(flow, duration)
+            return self._on_a_grid(flow, duration)
         flow = flow.line
         mean_field = flow.energy.mean_field
         wanted = self.cells or self.default_cells(flow)
@@ -79,21 +88,21 @@ class FiniteVolume(Solver):
         steps = FusedSteps if has_fused_form(flow) else GeneralSteps
         return steps(flow, duration, replace(self, cells=cells, rtol=rtol), first)
 
-    def _in_the_plane(self, flow: Flow, duration: float) -> Stepper:
+    def _on_a_grid(self, flow: Flow, duration: float) -> Stepper:
         mean_field = flow.energy.mean_field
         sharpens = mean_field.virial(1e-6) > 0 or not flow.energy.internal.linear
         usual, most = (
             (48, 48) if mean_field.visits_cell_pairs() else (384 if sharpens else 256, 512)
         )
-        edges = plane_edges(flow, duration, self.cells, usual, 10, most)
+        edges = grid_edges(flow, duration, self.cells, usual, 10, most)
         if self.cells is None and getattr(flow.start, "grid", None) is None:
             counts = np.maximum(counts_of(edges), 2 * np.ceil(cells_for_valley(flow, duration) / 2))
             if counts.prod() <= most**2:
-                edges = plane_edges(flow, duration, counts.astype(int), usual, 10, most)
+                edges = grid_edges(flow, duration, counts.astype(int), usual, 10, most)
         coarseness = max((x[1] - x[0]) / w for x, w in zip(edges, start_widths(flow)))
         rtol = self.rtol or float(np.clip(3e-2 * (coarseness or 0.1) ** (8 / 3), 1e-6, 1e-4))
         chosen = replace(self, cells=counts_of(edges), rtol=rtol)
-        return PlaneSteps(flow, duration, chosen, first_density(flow, edges))
+        return GeneralSteps(flow, duration, chosen, first_density(flow, edges))
 
     @staticmethod
     def default_cells(flow: Flow) -> int:
@@ -107,7 +116,7 @@ class FiniteVolume(Solver):
                 12 if np.abs(np.diff(rough)).max() > 0.2 * rough.max() else 1
             )
         mean_field, internal = flow.energy.mean_field, flow.energy.internal
-        scales = mean_field.relief.scales(internal.temperature if internal.linear else 0.0)
+        scales = mean_field.features.scales(internal.temperature if internal.linear else 0.0)
         finest = min(scales.min(initial=np.inf), mean_field.pair_width)
         wanted = max(wanted, 6 * np.ptp(flow.space.ends) / finest)
         cells = int(np.clip(wanted, 400, 1500 if flow.energy.mean_field.pairwise else 40_000))

@@ -1,10 +1,12 @@
 """Moving mass across the faces of a line, so that it stays positive and keeps its sum."""
 
-from wgf._base.checks import Array
-from wgf._base.jit import helper, in_place_kernel, ordered_kernel
+import numpy as np
 
-#: Cells beyond the last with this much mass sit a step out, and keep what they have.
-EMPTY = 1e-20
+from wgf._base.checks import Array
+from wgf._base.jit import helper, ordered_kernel
+from wgf.geometry.mesh import after
+from wgf.solvers.finite_volume.flux import EMPTY
+
 #: In a step this many times as long as diffusion takes across a cell, fluxes lose their digits.
 STIFF = 1e3
 
@@ -68,6 +70,14 @@ def implicit_euler(
         m[i] = (m[i] + corner[i] * m[last]) * pivots[i] + dt * back[i] * pivots[i] * m[i + 1]
 
 
+def solved(fluxes: Array, at: Array, dying: Array | float, load: Array) -> Array:
+    """The masses after a step from the `load`, given the `fluxes` that the masses `at` have."""
+    masses, sums = load.copy(), np.ones(len(load)) + dying
+    scratch = np.empty((2, len(load)))
+    implicit_euler(fluxes[0] / at, fluxes[1] / after(at, 0), sums, 1.0, masses, scratch)
+    return masses
+
+
 @ordered_kernel
 def mend_transfers(old: Array, new: Array, forward: Array, dt: float, transfer: Array) -> None:
     """Where a face's flux is the difference of two huge terms, take it from the masses instead."""
@@ -93,7 +103,3 @@ def squared_move(old: Array, new: Array, transfer: Array, periodic: bool) -> flo
     resistance = 4 / (old[n - 1] + new[n - 1] + old[0] + new[0] + EMPTY)
     total, flow = total + resistance, flow + resistance * transfer[n - 1]
     return max(square + resistance * transfer[n - 1] ** 2 - flow * flow / total, 0.0)
-
-
-#: The same, for calls from Python.
-compiled_squared_move = in_place_kernel(squared_move)

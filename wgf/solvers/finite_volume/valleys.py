@@ -9,14 +9,14 @@ gives that back, and keeps the scheme's signs and its states of rest.
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.flow.flow import Flow
 from wgf.geometry.grid import density_on
+from wgf.geometry.grid_laws import GridLaw
 from wgf.geometry.measures import Density
-from wgf.geometry.plane_laws import Plane
-from wgf.problems.flow import Flow
 
 #: A valley is narrow if the grid spans so many deviations of the density across it.
 _NARROW = 60.0
-#: The cells in such a deviation at which a density is no longer `resolution.TOO_ROUGH`.
+#: The cells in such a deviation at which a density is no longer `mesh.TOO_ROUGH`.
 _ACROSS = 2.4
 
 
@@ -31,13 +31,13 @@ def _bend(values: Array, k: int) -> Array:
 def _stiffness(cells: Density, psi: Array) -> Array:
     """Along each axis, the mean under the masses of the second derivative of Psi, if positive."""
     with np.errstate(invalid="ignore"):  # Psi is infinite in an obstacle.
-        bends = [np.nan_to_num(_bend(psi, k), posinf=0).clip(0) for k in (0, 1)]
-    return np.array([np.sum(cells.masses * b) / a.width**2 for b, a in zip(bends, cells.grid_axes)])
+        bends = [np.nan_to_num(_bend(psi, k), posinf=0).clip(0) for k in range(psi.ndim)]
+    return np.array([np.sum(cells.masses * b) / a.width**2 for b, a in zip(bends, cells.mesh.axes)])
 
 
 def has_valley(flow: Flow, cells: Density, psi: Array) -> bool:
     """Whether the start lies in a narrow valley. The answer is the same on any grid."""
-    if not (flow.brownian and flow.space.is_bounded_plane):
+    if not (flow.brownian and flow.space.is_box):
         return False
     squares = _stiffness(cells, psi) * np.ptp(flow.space.corners, axis=0) ** 2
     return bool(squares.max() > _NARROW**2 * flow.energy.internal.temperature)
@@ -46,10 +46,10 @@ def has_valley(flow: Flow, cells: Density, psi: Array) -> bool:
 def cells_for_valley(flow: Flow, duration: float) -> Array:
     """The cells along each axis that resolve the density, if it settles across a valley."""
     mean_field, T = flow.energy.mean_field, flow.energy.internal.temperature
-    plain = flow.brownian and flow.space.is_bounded_plane and isinstance(flow.start, Plane)
+    plain = flow.brownian and flow.space.is_box and isinstance(flow.start, GridLaw)
     if not (plain and T) or mean_field.pairwise or mean_field.obstacles:
-        return np.zeros(2)
-    assert isinstance(flow.start, Plane)
+        return np.zeros(flow.space.size)
+    assert isinstance(flow.start, GridLaw)
     edges = tuple(np.linspace(low, high, 33) for low, high in flow.space.corners.T)
     pilot = density_on(edges, flow.start.masses(edges), flow.space)
     stiffness = _stiffness(pilot, flow.energy.cell_psi(pilot))
@@ -63,7 +63,7 @@ def widen(fluxes: Array, masses: Array, psi: Array, T: float) -> None:
     Where the drift across a cell outweighs diffusion, the flux is the upwind one and has no lag.
     """
     logs = np.log(masses)
-    for k in (0, 1):
+    for k in range(masses.ndim):
         kappa = np.clip(np.minimum(_bend(psi, k) / T, -_bend(logs, k)), 0, 6)
         peclet = (np.roll(psi, -1, k) - psi) / T
         fluxes[:, k] *= np.exp(kappa / (12 + peclet * peclet))

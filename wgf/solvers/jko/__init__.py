@@ -1,24 +1,25 @@
 """Minimising movements, after Jordan, Kinderlehrer and Otto."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.geometry.grid import Edges
+from wgf._base.doubts import Doubt
+from wgf.flow.flow import Flow
+from wgf.geometry.grid_laws import GridLaw
 from wgf.geometry.laws import Line
 from wgf.geometry.measures import Atoms, trusted_cells
-from wgf.geometry.plane_laws import Plane
-from wgf.problems.flow import Flow
-from wgf.solvers.blow_up import for_cold_atoms
-from wgf.solvers.first_atoms import default_atoms, first_atoms, require_room
+from wgf.geometry.mesh import Edges
+from wgf.solvers.first_atoms import default_atoms, first_atoms, for_cold_atoms, require_room
 from wgf.solvers.grids import (
     counts_of,
     first_density,
-    grid_obstacle,
+    grid_edges,
     line_edges,
-    plane_edges,
     require_below_cap,
+    why_no_grid,
 )
 from wgf.solvers.jko.atoms import MovingAtoms
 from wgf.solvers.jko.cells import MovingCells
@@ -26,10 +27,9 @@ from wgf.solvers.jko.descent import Lagrangian
 from wgf.solvers.jko.entropic import EntropicSteps
 from wgf.solvers.jko.markers import MovingMarkers, needs_markers
 from wgf.solvers.jko.movement import MinimisingMovement
-from wgf.solvers.jko.selection import SelectedMovement
 from wgf.solvers.jko.squares import squared
-from wgf.solvers.protocol import Solver
-from wgf.solvers.stepper import Stepper
+from wgf.stepping.solver import Solver
+from wgf.stepping.stepper import Stepper
 
 #: A step on atoms compares all pairs, so more than this many on a line are turned into cells.
 _MOST_ATOMS = 2000
@@ -50,9 +50,9 @@ class JKO(Solver):
     n
         The number of cells (by default 400) or of atoms (by default, as for `Particles`).
     cells
-        The number of cells of a fixed grid along each axis, or in the plane a pair. By default 400
-        on a line; and 128 squared, or up to 192 squared so that the start's deviation has 10.
-        A cell that is over twice as long as it is wide is stepped in parts.
+        The number of cells of a fixed grid along each axis, or one number for each. By default
+        400 on a line; and 128 squared in all, or up to 192 squared so that the start's
+        deviation has 10. A cell that is over twice as long as it is wide is stepped in parts.
     step
         A fixed time step. A frame between two steps lies on the geodesic that joins them.
         By default the step adapts to `rtol`, and lands on every frame. On a grid it is by
@@ -73,14 +73,14 @@ class JKO(Solver):
 
     n: int | None = None
     _: KW_ONLY
-    cells: int | tuple[int, int] | None = None
+    cells: int | tuple[int, ...] | None = None
     step: float | None = None
     order: int = 1
     seed: int = 0
     rtol: float | None = None
     de_giorgi: bool = False
 
-    name = "jko"
+    name, rank, cures = "jko", 2, Doubt.TAILS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,10 +98,11 @@ class JKO(Solver):
     def _on_a_grid(self, flow: Flow) -> bool:
         if self.cells is not None or self.n is not None:
             return self.cells is not None
-        in_the_plane = flow.space.is_bounded_plane
-        if flow.energy.mean_field.obstacles or (in_the_plane and isinstance(flow.start, Plane)):
+        space = flow.space
+        planar = space.is_box and space.size == 2 and isinstance(flow.start, GridLaw)
+        if flow.energy.mean_field.obstacles or planar:
             return True
-        return flow.diffusive and (in_the_plane or flow.on_outer_and_angle)
+        return flow.diffusive and (space.is_box or flow.on_outer_and_angle)
 
     def obstacle(self, flow: Flow) -> str | None:
         if flow.birth_death and flow.energy.internal.capped:
@@ -109,7 +110,7 @@ class JKO(Solver):
         if self._on_a_grid(flow):
             if self.de_giorgi:
                 return "De Giorgi's identity does not hold for entropic steps on a grid."
-            return grid_obstacle(flow, "JKO on a grid")
+            return why_no_grid(flow, "JKO on a grid")
         if flow.energy.mean_field.obstacles:
             return "JKO takes an obstacle only on a grid, so give it cells and not n."
         if flow.diffusive and flow.start_density is None:
@@ -124,7 +125,7 @@ class JKO(Solver):
         if self._on_a_grid(flow):
             return self._entropic(flow.line or flow, duration)
         mesh: Lagrangian
-        sampled, felt, radius = False, flow, 0.0
+        sampled, smoothed, radius = False, flow, 0.0
         if (law := self._law(flow)) is not None:
             cells, free = self._cells(flow, law), not (self.step or self.de_giorgi)
             kind = MovingMarkers if needs_markers(flow, *cells, free) else MovingCells
@@ -134,15 +135,14 @@ class JKO(Solver):
             points, weights, sampled = first_atoms(
                 flow, self.n, default=default_atoms(flow), seed=self.seed
             )
-            felt, radius = for_cold_atoms(flow, points, weights)
-            mesh = MovingAtoms(flow.space, felt.energy, points, weights)
+            smoothed, radius = for_cold_atoms(flow, points, weights)
+            mesh = MovingAtoms(flow.space, smoothed.energy, points, weights)
         smooth = flow.energy.mean_field.smooth and not flow.energy.internal.capped
         adaptive = (1e-6, 2e-7)[self.order - 1] if smooth else 4e-6
         rtol = self.rtol or (1e-8 if self.step else adaptive)
         n = len(mesh.origin) - (law is not None)
         chosen = replace(self, n=n, rtol=rtol, de_giorgi=bool(self.de_giorgi))
-        steps = SelectedMovement if flow.birth_death else MinimisingMovement
-        stepper = steps(felt, duration, chosen, mesh, radius)
+        stepper = MinimisingMovement(smoothed, duration, chosen, mesh, radius)
         stepper.sampled = sampled
         return stepper
 
@@ -151,7 +151,7 @@ class JKO(Solver):
             edges = line_edges(flow, self.cells or 400)
             require_room(counts_of(edges), 8 * counts_of(edges), "cells")
         else:
-            edges = self._plane_edges(flow, duration)
+            edges = self._grid_edges(flow, duration)
         chosen = replace(
             self, cells=counts_of(edges), rtol=self.rtol or (1e-3, 1e-4)[self.order - 1]
         )
@@ -159,13 +159,18 @@ class JKO(Solver):
             flow, duration, chosen, first_density(flow, squared(flow, edges)), edges
         )
 
-    def _plane_edges(self, flow: Flow, duration: float) -> Edges:
+    def _grid_edges(self, flow: Flow, duration: float) -> Edges:
         usual, most = (48, 48) if flow.energy.mean_field.visits_cell_pairs() else (128, 192)
-        return plane_edges(flow, duration, self.cells, usual, 10, most, square=True)
+        return grid_edges(flow, duration, self.cells, usual, 10, most, square=True)
 
-    def with_default_grid(self, flow: Flow, duration: float) -> "JKO":
-        """This solver on a grid in the plane, where it would otherwise move atoms."""
-        return replace(self, cells=counts_of(self._plane_edges(flow, duration)))
+    @classmethod
+    def for_comparison(cls, flow: Flow, duration: float) -> Self:
+        # Under a cap, steps of order 2 are many more, as each cell that fills cuts them short.
+        solver = cls(order=1 if flow.energy.internal.capped else 2)
+        if flow.on_outer_and_angle and why_no_grid(flow, "JKO") is None:
+            # Atoms would be those of the particles, moved by the same equation.
+            return replace(solver, cells=counts_of(solver._grid_edges(flow, duration)))
+        return solver
 
     def _law(self, flow: Flow) -> Line | None:
         """The density to cut into cells, or None to move atoms."""

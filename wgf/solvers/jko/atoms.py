@@ -4,13 +4,13 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import run_tasks, serial_blas, spans
+from wgf.flow.energy import Energy
 from wgf.geometry import transport
 from wgf.geometry.measures import Measure, trusted_atoms
 from wgf.geometry.space import Space, dot, per_point, row_dots
-from wgf.problems.energy import Energy
 from wgf.solvers.jko.descent import Iterate, Lagrangian, Unconverged, Variation, descend
 from wgf.solvers.kinks import Traps
-from wgf.solvers.stepper import ROUND_OFF
+from wgf.stepping.stepper import ROUND_OFF
 
 #: For each link of a coupling: the moving atom (None if link i has atom i), its anchor, its mass.
 Links = tuple[Array | None, Array, Array]

@@ -7,6 +7,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf.geometry.measures import Density
+from wgf.geometry.mesh import after
 
 #: The kernel reaches this many deviations, since a strong force weighs its tail up.
 _REACH = 12
@@ -52,32 +53,29 @@ def _along(closed: Array, deviation: float, periodic: bool) -> Any:
 class Blur:
     """The kernel of the given variance in the metric, on the cells that are not `closed`.
 
-    `links` is that variance in cells, across each face that is open. A line is one row of it.
+    `links` is that variance in cells, across each face that is open.
     """
 
     def __init__(self, cells: Density, closed: Array, variance: float) -> None:
-        self.variance, self.obstructed, self.factors = (
-            variance,
-            closed.ndim > 1 and closed.any(),
-            [],
-        )
-        shut = np.atleast_2d(closed)
-        self.links = np.zeros((2, *shut.shape))
-        for k, axis in enumerate(cells.grid_axes):
-            rows = np.atleast_2d(np.moveaxis(closed, k, -1))
+        self.variance, self.obstructed = variance, closed.ndim > 1 and closed.any()
+        self.factors, self.links = [], np.zeros((closed.ndim, *closed.shape))
+        for k, axis in enumerate(cells.mesh.axes):
+            rows = closed.swapaxes(k, -1).reshape(-1, closed.shape[k])
             deviation = np.sqrt(variance * axis.mobility) / axis.width
             factor = _along(rows if self.obstructed else rows[:1], deviation, axis.periodic)
             self.factors.append(factor.toarray() if factor.shape[0] <= _DENSE else factor)
-            k += 2 - closed.ndim
-            self.links[k] = deviation**2 * ~(shut | np.roll(shut, -1, k))
+            self.links[k] = deviation**2 * ~(closed | after(closed, k))
             self.links[k].swapaxes(0, k)[-1] *= axis.periodic
 
     def _across(self, x: Array, k: int) -> Array:
         factor = self.factors[k]
-        if not self.obstructed:
-            return x @ factor if k else factor @ x
-        rows = x.swapaxes(k, 1)
-        return (factor @ rows.ravel()).reshape(rows.shape).swapaxes(k, 1)
+        if self.obstructed:
+            rows = x.swapaxes(k, -1)
+            return (factor @ rows.ravel()).reshape(rows.shape).swapaxes(k, -1)
+        if k == x.ndim - 1:
+            return (x.reshape(-1, x.shape[k]) @ factor).reshape(x.shape)
+        lines = x.swapaxes(0, k)
+        return (factor @ lines.reshape(len(lines), -1)).reshape(lines.shape).swapaxes(0, k)
 
     def __call__(self, x: Array, transposed: bool = False) -> Array:
         """Around an obstacle the factors do not commute, so the transpose has the other order."""

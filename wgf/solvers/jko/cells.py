@@ -7,10 +7,11 @@ edges (Blanchet, Calvez and Carrillo, 2008). Here that function is piecewise lin
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.flow.energy import Energy
 from wgf.geometry import transport
-from wgf.geometry.measures import Cells, cell_rule, trusted_cells
+from wgf.geometry.measures import Cells, trusted_cells
+from wgf.geometry.mesh import cell_rule
 from wgf.geometry.space import Space, dot
-from wgf.problems.energy import Energy
 from wgf.solvers.jko import chain
 from wgf.solvers.jko.descent import Iterate, Lagrangian, Variation
 from wgf.solvers.jko.remesh import remeshed
@@ -67,7 +68,7 @@ class MovingCells(Lagrangian):
             gradient += np.diff(density * local.pressure_per_mass, prepend=0, append=0)
             stiffness += density * local.diffusivity / widths
         missed = (
-            self._across_kinks(x, gradient) if len(self.energy.mean_field.relief.kinks) else 0.0
+            self._across_kinks(x, gradient) if len(self.energy.mean_field.features.kinks) else 0.0
         )
         if self.energy.mean_field.steep:
             near = self.energy.mean_field.correction(trusted_cells(x, self.masses, self.space))
@@ -85,11 +86,11 @@ class MovingCells(Lagrangian):
         A kink at c is turn * max(x - c, 0) plus a smooth part. With its exact mean over a cell,
         the force does not jump as nodes pass it.
         """
-        relief = self.energy.mean_field.relief
-        kinks = x[0] + (relief.kinks - x[0]) % self.period if self.period else relief.kinks
+        features = self.energy.mean_field.features
+        kinks = x[0] + (features.kinks - x[0]) % self.period if self.period else features.kinks
         inside = (x[0] < kinks) & (kinks < x[-1])
         cell = x.searchsorted(kinks[inside]) - 1
-        width, load = x[cell + 1] - x[cell], relief.turns[inside] * self.masses[cell]
+        width, load = x[cell + 1] - x[cell], features.turns[inside] * self.masses[cell]
         past = (x[cell + 1] - kinks[inside]) / width  # The share of the cell beyond the kink.
         beyond = np.maximum(self.places[:, None] - (1 - past), 0)
         on_right = (self.shares * self.places) @ (beyond > 0)
@@ -110,10 +111,6 @@ class MovingCells(Lagrangian):
 
     def remeshed(self, positions: Array, log_masses: Array) -> tuple[Array, Array] | None:
         return remeshed(positions, log_masses)
-
-    def caveat(self) -> str | None:
-        count = len(self.masses)
-        return f"{count} cells are too few to resolve any density. Raise n." if count < 8 else None
 
     def transport(self, x: Array, anchor: Array) -> tuple[float, Array]:
         square, pull = chain.mass_times(self.masses, x - anchor)

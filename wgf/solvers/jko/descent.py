@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.flow.energy import Energy
 from wgf.geometry.measures import Measure
 from wgf.geometry.space import Space
-from wgf.problems.energy import Energy
-from wgf.solvers.stepper import ROUND_OFF
+from wgf.stepping.stepper import ROUND_OFF
 
 
 class Unconverged(Exception):
@@ -134,10 +134,6 @@ class Lagrangian(ABC):
 
     def remeshed(self, positions: Array, log_masses: Array) -> tuple[Array, Array] | None:
         """Rows of past positions and masses, with the resolution moved to where it is needed."""
-        return None
-
-    def caveat(self) -> str | None:
-        """A warning about the discretisation."""
         return None
 
     def proximal(

@@ -11,21 +11,22 @@ from typing import Any
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.doubts import Doubt
-from wgf.geometry.grid import Edges
+from wgf.flow.flow import Flow
 from wgf.geometry.measures import Density
-from wgf.geometry.shares import without_debts
-from wgf.problems.flow import Flow
-from wgf.solvers import resolution, tails
+from wgf.geometry.mesh import Edges
+from wgf.geometry.shares import repay
+from wgf.solvers import tails
 from wgf.solvers.grids import has_balance
 from wgf.solvers.jko.blur import Blur
 from wgf.solvers.jko.pacing import NARROWEST, Pacing, cell_width, diffusive_share
 from wgf.solvers.jko.scaling import Proximal, Stepped
 from wgf.solvers.jko.squares import joined
-from wgf.solvers.ledger import Ledger
-from wgf.solvers.protocol import alternatives
-from wgf.solvers.stepper import Frame, Stepper
+from wgf.solvers.stretches import Stretch
 from wgf.solvers.viscosity import cell_form
+from wgf.stepping.controller import Attempt, Controlled
+from wgf.stepping.dissipation import Dissipation
+from wgf.stepping.solver import alternatives
+from wgf.stepping.stepper import Frame
 
 #: The iteration leaves densities below this share of the highest unsettled.
 _NOISE = 1e-7
@@ -33,26 +34,15 @@ _NOISE = 1e-7
 _FLOOR, _FLOOR_UNDER_SELECTION = 1e-30, 1e-200
 
 
-class EntropicSteps(Stepper):
-    """The masses were `before` at the time `earlier`, and `marked` at the ledger's.
+class EntropicSteps(Controlled):
+    """The masses were `before` at the time `earlier`. The cells, and not an error, set a step.
 
     `level` and `pressure` are those of the last step, from which the next one's iteration starts.
     For `seeds`, see `tails.seeds`.
     Frames have the edges `shown`, each of whose cells is made of whole cells of `first`.
     """
 
-    saved = (
-        "masses",
-        "before",
-        "earlier",
-        "last_work",
-        "level",
-        "pressure",
-        "pacing",
-        "marked",
-        "ledger",
-        "seeds",
-    )
+    saved = ("masses", "before", "last_work", "level", "pressure", "pacing", "stretch", "seeds")
     panel_share = 0.2
 
     def __init__(
@@ -60,21 +50,22 @@ class EntropicSteps(Stepper):
     ) -> None:
         super().__init__(flow, duration, solver)
         self.shown, self.has_balance = shown, has_balance(flow, first)
-        self.first, self.axes = first, first.grid_axes
+        self.first = first
         # Where a cap begins to hold, a step's error follows no power law to extrapolate.
         self.order = 1 if flow.energy.internal.capped else solver.order
-        self.constant_arrays = tuple(name for name in first.axes if name != "masses")
-        self.masses = self.before = self.marked = first.masses
-        self.volume = float(np.prod([axis.width for axis in self.axes]))
+        self.constant_arrays = tuple(name for name in first.arrays() if name != "masses")
+        self.masses = self.before = first.masses
+        self.volume = first.mesh.volume
         self.form, self.internal = cell_form(flow, first), flow.energy.internal
         value, psi = self.form(self.masses, flow.start_time)
         if not np.isfinite(value) or np.isnan(psi).any():
             raise self.not_finite()
         self.closed, self.pressure = np.isinf(psi), np.zeros(psi.shape)
-        self.log_volumes = self.internal.log_volumes(first.axis_edges[-1])
-        self.earlier = self.last_work = 0.0
+        self.log_volumes = self.internal.log_volumes(first.mesh.edges[-1])
+        self.last_work, self.stretch = 0.0, Stretch(first.masses, flow.birth_death, _NOISE)
         self.pacing, self.width, self.precision = Pacing(duration), cell_width(first), 1e-9
         self.variance = (NARROWEST * self.width) ** 2
+        self.grain = 2.5 * self.width  # The kernel props up less.
         if self.fixed_step:  # A long step gets a wide kernel, with which the iteration is quick.
             natural = diffusive_share(self.internal, first) * 2 * self.fixed_step / self.order
             self.variance = max(self.variance, natural)
@@ -83,7 +74,7 @@ class EntropicSteps(Stepper):
         self.proximal = Proximal(self.internal, self.volume, self.closed, floor)
         smoothed = self._blurs[0](self.masses) + floor
         self.level = self.internal.local(smoothed / self.volume).chemical_potential
-        self.ledger = Ledger(rate=self._slope(self.masses, 0.0))
+        self.dissipation = Dissipation(self._slope(self.masses, 0.0))
 
     @cached_property
     def _blurs(self) -> list[Blur]:
@@ -95,8 +86,9 @@ class EntropicSteps(Stepper):
         psi = self.form(masses, time)[1] - self.internal.at(time).temperature * self.log_volumes
         return np.where(self.closed, psi[~self.closed].max(), psi) if self.closed.any() else psi
 
-    def _next_time(self, psi: Array) -> float:
+    def step_end(self, target: float) -> float:
         """Steps are evened out to end with the run. They lengthen for that, so D does not rise."""
+        self.psi = self._psi(self.masses, self.time)
         stop = self.next_stop()
         left = stop - self.time
         if self.jumping:
@@ -105,8 +97,9 @@ class EntropicSteps(Stepper):
             count = math.ceil(left / self.fixed_step * (1 - 1e-9))
         else:
             internal = self.internal.at(self.flow.start_time + self.time)
-            cells = self.first.with_masses(self.masses)
-            size, self.pacing = self.pacing.next_step(internal, cells, psi, self.order)
+            size, self.pacing = self.pacing.next_step(
+                internal, self.current(), self.psi, self.order
+            )
             size = self.next_time(size) - self.time
             count = math.floor(left / size * (1 + 1e-9))
         return self.time + left / count if count > 1 else stop
@@ -140,7 +133,7 @@ class EntropicSteps(Stepper):
         flow, internal = self.flow, self.internal
         if internal.is_fast and flow.start_density and not flow.energy.mean_field.obstacles:
             return "Leave out cells, so that JKO moves its own."
-        return alternatives(flow, but="jko")
+        return alternatives(flow, but=self.solver)
 
     def _step(self, psi: Array, later: float) -> Stepped:
         tau, blurs = later - self.time, self._blurs
@@ -152,65 +145,52 @@ class EntropicSteps(Stepper):
             half.masses, self._psi(half.masses, middle), blurs[0], tau / 2, later, half.level
         )
         whole = self._substep(self.masses, psi, blurs[1], tau, later, fine.level).masses
-        masses = without_debts(self.first.with_masses(2 * fine.masses - whole))
+        repay(masses := 2 * fine.masses - whole, self.first.mesh)
         return fine._replace(masses=self.proximal.admissible(masses))
 
-    def advance(self, target: float) -> None:
-        for _ in range(1 if self.stepwise else 10):
-            if self.time < target:
-                with np.errstate(all="ignore"):
-                    self._take_step()
+    def current(self) -> Density:
+        return self.first.with_masses(self.masses)
 
-    def _take_step(self) -> None:
-        psi = self._psi(self.masses, self.time)
-        later = self._next_time(psi)
-        if self.jumping:
-            return self._jump(later)
-        new, tau = self._step(psi, later), later - self.time
-        change, last = new.masses - self.masses, self.masses - self.before
+    def attempt(self, later: float) -> Attempt:
+        new = self._step(self.psi, later)
+        if self.measured and self.steps:
+            self._account()
+        return Attempt(new)
+
+    def accept(self, end: Stepped) -> None:
+        psi, tau, cells = self.psi, self.time - self.earlier, self.first.with_masses(end.masses)
+        change, last = end.masses - self.masses, self.masses - self.before
         pace = float(np.abs(change).sum()) / tau
         # A repulsion that lags by a step overshoots, and then more at each step.
-        turned = (
-            np.sum(change * last) < -0.9 * np.sum(last * last) < 0
-            and pace > 1e-4 * self.pacing.fastest
-        )
-        if turned and np.sum((psi - self._psi(self.before, self.time)) * last) > 0:
+        turned = np.sum(change * last) < -0.9 * np.sum(last * last) < 0
+        turned &= pace > 1e-4 * self.pacing.fastest
+        if turned and np.sum((psi - self._psi(self.before, self.earlier)) * last) > 0:
             self.pacing = self.pacing._replace(longest=tau / (1.5 * self.order))
-        cells = self.first.with_masses(new.masses)
-        self.require_no_blow_up(cells, later, 2.5 * self.width)  # The kernel props up less.
-        if self.measured and self.steps:
-            self._account(last / (self.time - self.earlier))
-        self.last_work = self.flow.work(
-            self.first.with_masses(self.masses), cells, self.time, later
-        )
-        self.before, self.earlier, self.work = self.masses, self.time, self.work + self.last_work
-        (self.masses, self.level, self.pressure), self.time, self.steps = new, later, self.steps + 1
-        self.pacing = self.pacing.after(pace)
+        self.last_work = self.flow.work(self.current(), cells, self.earlier, self.time)
+        self.before, self.work = self.masses, self.work + self.last_work
+        (self.masses, self.level, self.pressure), self.pacing = end, self.pacing.after(pace)
         if self.seeds.size:
-            growth = tails.growth(
-                self.flow, self.internal, cells, np.where(self.closed, np.inf, psi)
-            )
-            self.seeds = tails.grown(self.seeds, new.masses, tau * growth)
+            psi = np.where(self.closed, np.inf, psi)
+            growth = tails.growth(self.flow, self.internal, cells, psi)
+            self.seeds = tails.grown(self.seeds, end.masses, tau * growth)
 
-    def _jump(self, later: float) -> None:
-        """Nothing moves while the energy jumps, and the next steps are paced afresh."""
-        masses, cells = self.masses, self.first.with_masses(self.masses)
+    def jump(self, later: float) -> None:
+        """The next steps are paced afresh."""
         if self.measured:
-            self.ledger = self._entered(masses, self.time, 0.0)._replace(
-                time=later, rate=self._slope(masses, later)
-            )
-        self.last_work = self.flow.work(cells, cells, self.time, later)
-        self.before = self.marked = masses
-        self.earlier, self.time, self.work = self.time, later, self.work + self.last_work
-        self.steps, self.pacing = self.steps + 1, Pacing(self.duration)
+            speed = self.stretch.end(self.current(), self.time, 0.0)
+            so_far = self._extended(self.masses, self.time, speed)
+            self.dissipation = so_far.restarted(later, self._slope(self.masses, later))
+        self.last_work = self.flow.work(cells := self.current(), cells, self.time, later)
+        self.before, self.work = self.masses, self.work + self.last_work
+        self.pacing = Pacing(self.duration)
+        self.tick(later)
 
-    def _account(self, rates: Array) -> None:
-        """The ledger stays a step behind, since a frame may lie within the next one."""
+    def _account(self) -> None:
+        """The balance stays a step behind, since a frame may lie within the next one."""
         masses, time = self.masses, self.time
-        if self.ledger.is_due(self.marked, masses, time, rates):
-            smeared = self._smeared(masses, time)
-            self.ledger, self.marked = self._entered(masses, time, self.pacing.pace), masses
-            self.watch = self.watch.after(self.ledger.rate, smeared)
+        if self.stretch.is_due(masses, time, masses - self.before, time - self.earlier, 0.0):
+            speed = self.stretch.end(self.current(), time, self.pacing.pace)
+            self.dissipation = self._extended(masses, time, speed)
 
     def _slope(self, masses: Array, time: float, without: Array | bool = False) -> float:
         now = self.flow.start_time + time
@@ -219,14 +199,15 @@ class EntropicSteps(Stepper):
             self.internal.at(now), self.first.with_masses(masses), psi
         )
 
-    def _entered(self, masses: Array, time: float, pace: float) -> Ledger:
-        cells, rate = self.first.with_masses(masses), self._slope(masses, time)
-        return self.ledger.up_to(
-            self.marked, cells, time, self.flow.birth_death, rate, pace, _NOISE
-        )
+    def _extended(self, masses: Array, time: float, speed: float) -> Dissipation:
+        """The balance up to these masses."""
+        so_far, rate = self.dissipation, self._slope(masses, time)
+        if not so_far.time and so_far.rate >= 2 * rate:  # The start's slope may be infinite.
+            so_far = so_far._replace(rate=math.nan)
+        return so_far.after(time, speed, rate, excess=self._smeared(masses, time))
 
     def _smeared(self, masses: Array, time: float) -> float:
-        """The slope since the ledger's time in the cells of fronts, which the kernel smears.
+        """The slope since the balance's time in the cells of fronts, which the kernel smears.
 
         There it holds mass against the force, so that the slope is not that of the flow.
         """
@@ -235,7 +216,7 @@ class EntropicSteps(Stepper):
         if self.flow.brownian:  # Then there are no fronts.
             return 0.0
         fronts = maximum_filter(masses < 0.7 * maximum_filter(masses, 5), 5)
-        return (time - self.ledger.time) * (
+        return (time - self.dissipation.time) * (
             self._slope(masses, time) - self._slope(masses, time, fronts)
         )
 
@@ -244,7 +225,9 @@ class EntropicSteps(Stepper):
         masses = self.masses + back * (self.before - self.masses)
         cells, energy = self.first.with_masses(masses), self.flow.energy_at(time)
         value = self.form(masses, self.flow.start_time + time)[0] + energy.mean_field.constant
-        ledger = self._entered(masses, time, 0.0) if self.measured else self.ledger
+        so_far = self.dissipation
+        if self.measured:
+            so_far = self._extended(masses, time, self.stretch.speed(cells, time))
         work = self.work - back * self.last_work
         if np.array_equal(self.before, self.masses):  # A jump.
             work = self.work - self.flow.work(cells, cells, time, self.time)
@@ -252,18 +235,9 @@ class EntropicSteps(Stepper):
             joined(cells, self.shown),
             value - energy.penalty(cells),
             value + energy.internal.value(cells),
-            ledger.speed if self.has_balance else np.nan,
-            ledger.slope,
+            so_far.speed if self.has_balance else np.nan,
+            so_far.slope,
             work,
-            self.watch.zigzag + self._smeared(masses, time) if self.measured else 0.0,
+            so_far.excess,
+            amplified=tails.sprouted(self.seeds),
         )
-
-    def doubts(self, frame: Frame) -> Doubt:
-        assert isinstance(frame.measure, Density)
-        first = joined(self.first, self.shown)
-        doubts = resolution.grid_doubts(self.flow, self.time, first, frame.measure)
-        return doubts | Doubt.SELECTION * tails.sprouted(self.seeds)
-
-    def inspect(self, frame: Frame) -> str | None:
-        assert isinstance(frame.measure, Density)
-        return resolution.caveat(frame.measure, self.flow)

@@ -8,10 +8,10 @@ each cell's mass is lumped on its two edges, which then move as atoms do.
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.flow.energy import Energy
+from wgf.flow.flow import Flow
 from wgf.geometry.measures import Cells, trusted_cells
 from wgf.geometry.space import Space
-from wgf.problems.energy import Energy
-from wgf.problems.flow import Flow
 from wgf.solvers.jko.atoms import MovingAtoms
 from wgf.solvers.jko.descent import Iterate, descend
 from wgf.solvers.kinks import Traps

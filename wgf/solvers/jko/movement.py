@@ -15,39 +15,45 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from wgf._base.checks import Array
-from wgf._base.doubts import Doubt
+from wgf._base.errors import SolverError
+from wgf.flow.flow import Flow
 from wgf.geometry import fisher_rao, transport
-from wgf.geometry.measures import Atoms, Cells, Measure
+from wgf.geometry.measures import Atoms, Measure
 from wgf.geometry.space import dot
-from wgf.problems.flow import Flow
-from wgf.problems.metric import mean_rate
-from wgf.solvers.features import unresolved
-from wgf.solvers.jko.barriers import drag, leak
+from wgf.solvers import tails
 from wgf.solvers.jko.descent import Iterate, Lagrangian, Unconverged
 from wgf.solvers.jko.reaction import masses_of, react
-from wgf.solvers.paths import Move
-from wgf.solvers.step_control import SMALL_MOTION, step_factor
-from wgf.solvers.stepper import ROUND_OFF, Frame, Stepper
+from wgf.stepping import history
+from wgf.stepping.control import SMALL_MOTION, Control
+from wgf.stepping.controller import Attempt, Controlled
+from wgf.stepping.paths import Move
+from wgf.stepping.stepper import ROUND_OFF, Frame
 
-#: A run is in doubt once this much mass may be on the wrong side of a barrier.
-_MISPLACED = 0.02
+#: An end cell counts as amplified from this gain on. Its mass is overstated about tenfold.
+_GAIN, _OVERSTATED = 1e3, 10
 
 
 class _Trial(NamedTuple):
-    """A step's end, the logs of its masses, its order, and whether each mass kept its label."""
+    """A step's end, the logs of its masses, its order, and whether each mass kept its label.
+
+    `unmoved` is the energy that the old measure has at the new time, and `defect` is De Giorgi's.
+    """
 
     mesh: Lagrangian
     point: Iterate
     logs: Array
     order: int
     labelled: bool
+    unmoved: float = math.nan
+    defect: float = 0.0
+    travelled: float = 0.0
 
 
 def _difference(a: Array, b: Array) -> Array:
     return b - a
 
 
-class MinimisingMovement(Stepper):
+class MinimisingMovement(Controlled):
     """The state of a JKO run.
 
     Attributes
@@ -55,36 +61,23 @@ class MinimisingMovement(Stepper):
     past, logs, sizes, known
         The last three positions and, with birth and death, the logs of their masses, newest first;
         the two steps between them; and how many of those steps there have been.
-    energy, rate, path
-        The latest energy and slope, and the length travelled.
-    totals, increments
-        The integrals of speed and slope, and the last step's share of them.
+    energy, path
+        The latest energy, and the length travelled.
     defect
         The sum of the defects in De Giorgi's identity.
-    radius
-        The size of the smallest clump that counts as resolved.
+    gains
+        What the logs of the first and the last mass have gained. One even cell stands for each
+        tail of a density, and cutting it later restores no tail.
     """
 
-    saved = (
-        "past",
-        "sizes",
-        "known",
-        "size",
-        "energy",
-        "rate",
-        "path",
-        "totals",
-        "increments",
-        "defect",
-        "logs",
-    )
-    scans_paths = True
+    saved = ("past", "logs", "sizes", "known", "energy", "path", "defect", "gains")
+    control = Control(0.1, 2.0, 1.5)
 
     def __init__(
-        self, flow: Flow, duration: float, solver: Any, mesh: Lagrangian, radius: float
+        self, flow: Flow, duration: float, solver: Any, mesh: Lagrangian, grain: float
     ) -> None:
         super().__init__(flow, duration, solver)
-        self.radius = radius
+        self.grain, self.first_masses, self.gains = grain, mesh.masses, np.zeros(2)
         self.order, self.de_giorgi = solver.order, solver.de_giorgi
         self.constant_arrays = () if flow.birth_death else mesh.arrays[1:]
         self.mesh, self.point = mesh, mesh.evaluate(mesh.origin)
@@ -100,8 +93,7 @@ class MinimisingMovement(Stepper):
         self.size = float(min(1e-4 * duration, 1e-3 * min(self.length, 1e3) / (pace + 1e-300)))
         # Uneven cells disturb a start by the square of their width, and the minimiser by less.
         self.precision = 1e-8 if isinstance(flow.start, Atoms) else len(mesh.masses) ** -2.0
-        self.rate, self.path, self.defect = 0.0, 0.0, 0.0
-        self.totals, self.increments = np.zeros(2), np.zeros(2)
+        self.path, self.defect = 0.0, 0.0
         # POT measures steps in batches: positions and sizes wait here until the next frame.
         self.waiting: list[tuple[Array, float]] = []
         self.reckoned, self.batch = mesh.origin, int(np.clip(2**16 // mesh.origin.size, 1, 64))
@@ -131,45 +123,46 @@ class MinimisingMovement(Stepper):
             slope += self.flow.metric.reaction_slope(mesh.masses, mesh.variation(point.x).phi)
         return slope
 
+    def _ahead(
+        self, past: Array, between: Callable[[Array, Array], Array], weights: Array
+    ) -> Array:
+        """The sum of the last two steps with these weights, as a step from the newest position."""
+        move = np.zeros(past[0].shape)
+        for older, weight in zip(past[1:], (weights[1] - weights[0], -weights[1])):
+            if weight:
+                move += weight * between(past[0], older)
+        return move
+
     def _forecast(
         self, past: Array, between: Callable[[Array, Array], Array], h: float, degree: int
     ) -> Array:
         """The step that the polynomial through the last `degree` + 1 of `past` would take."""
-        h1, h2 = self.sizes
-        if degree == 0:
-            return np.zeros(past[0].shape)
-        pace = between(past[0], past[1]) / -h1
-        if degree == 1:
-            return h * pace
-        older = (-h1 * pace - between(past[0], past[2])) / h2
-        return h * pace + h * (h + h1) / (h1 + h2) * (pace - older)
+        return self._ahead(past, between, history.weights(self.sizes, h, degree + 1)[0])
 
-    def _attempt(self, later: float, order: int, degree: int) -> _Trial:
+    def _proximal(self, later: float, order: int, degree: int) -> _Trial:
         x, logs, h = self.past[0], self.logs[0], later - self.time
         mesh = self.mesh.under(self.flow.energy_at(later), self.mesh.masses)
         mesh.prepare(x)
-        ahead = lambda degree: self._forecast(self.past, mesh.between, h, degree)
-        grown = lambda degree: self._forecast(self.logs, _difference, h, degree)
-        anchor, guess, tau = x, mesh.move(x, ahead(degree)), h
-        ratio = h / self.sizes[0] if order == 2 else 0.0
-        if order == 2:
-            tau = h * (1 + ratio) / (1 + 2 * ratio)
-            anchor = mesh.extrapolate(x, ahead(1) * ratio / (1 + 2 * ratio))
+        guess = mesh.move(x, self._forecast(self.past, mesh.between, h, degree))
+        weights, tau = history.weights(self.sizes, h, order, implicit=True)
+        anchor = (
+            x if order == 1 else mesh.extrapolate(x, self._ahead(self.past, mesh.between, weights))
+        )
         # An adaptive step's rtol is of the whole path, which is much longer than the step.
         tolerance = 1e-8 if self.de_giorgi else self.rtol * (1 if self.fixed_step else 10)
-        with np.errstate(all="ignore"):
-            if alpha := self.flow.birth_death:
-                start = logs + grown(order - 1) * ratio / (1 + 2 * ratio)
-                logs = react(mesh, guess, start, logs + grown(degree), alpha * tau, tolerance)
-                mesh = self._mesh(later, logs)
-            point, labelled = mesh.proximal(anchor, tau, guess, tolerance)
+        if alpha := self.flow.birth_death:
+            start = logs + self._ahead(self.logs, _difference, weights)
+            grown = logs + self._forecast(self.logs, _difference, h, degree)
+            logs = react(mesh, guess, start, grown, alpha * tau, tolerance)
+            mesh = self._mesh(later, logs)
+        point, labelled = mesh.proximal(anchor, tau, guess, tolerance)
         return _Trial(mesh, point, logs, order, labelled)
 
     def _step(self, later: float, unmoved: float) -> _Trial:
         """A step that ends below the energy `unmoved`, which order 1 from rest always does."""
         scale = abs(self.energy) + abs(self.first_energy) + self.mesh.energy.mean_field.magnitude
         try:
-            trial = self._attempt(later, 2 if self.order == 2 and self.known else 1, self.known)
+            trial = self._proximal(later, 2 if self.order == 2 and self.known else 1, self.known)
             if (
                 trial.point.energy
                 <= unmoved + ROUND_OFF * scale + self.mesh.energy.mean_field.jitter
@@ -177,7 +170,7 @@ class MinimisingMovement(Stepper):
                 return trial
         except Unconverged:
             pass
-        return self._attempt(later, 1, 0)
+        return self._proximal(later, 1, 0)
 
     def _norm(self, step: Array, growth: Array) -> float:
         """The size of a change in positions and log masses. New mass has moved by the spread."""
@@ -215,60 +208,62 @@ class MinimisingMovement(Stepper):
             self.past, self.logs = new
             self._settle()
             self.energy = float(self.point.energy)
-        fixed = self.fixed_step
-        later = self.next_fixed_time() if fixed else self.next_time(self.size, target)
-        if self.jumping:
-            return self._jump(later)
+        super().advance(target)
+
+    def attempt(self, later: float) -> Attempt:
         h, unmoved = later - self.time, self.energy
         if self.flow.driven:
-            old = self.mesh.measure(self.past[0])
-            unmoved += self.flow.work(old, old, self.time, later)
+            unmoved += self.flow.work(old := self.current(), old, self.time, later)
         try:
             trial = self._step(later, unmoved)
             defect = self._de_giorgi(trial, h, unmoved) if self.de_giorgi else 0.0
         except Unconverged:
-            if fixed:
-                raise self.failure(
-                    f"the minimiser of a step of {fixed:g} was not found",
-                    "The energy may have no minimum. Use a smaller step, or let it adapt.",
-                ) from None
-            self.size = h / 4
-            return
+            return Attempt(None, retry=0.25)
         step = self.mesh.between(self.past[0], trial.point.x)
         travelled = self._norm(step, trial.logs - self.logs[0])
-        if not fixed:
-            error = self._error(trial, step, h, travelled) if trial.labelled else 16.0
-            if not self.flow.diffusive and error <= 1.5 and self._clears_a_feature(trial, h):
-                error = 16.0
-            self.size = h * step_factor(error + 1e-12, trial.order, 0.1, 2.0)
-            if error > 1.5:
-                return
-        if trial.mesh.energy.mean_field.steep:
-            self.require_no_blow_up(trial.mesh.measure(trial.point.x), later, self.radius)
+        trial = trial._replace(unmoved=unmoved, defect=defect, travelled=travelled)
+        if self.fixed_step:
+            return Attempt(trial)
+        error = self._error(trial, step, h, travelled) if trial.labelled else 16.0
+        passes = error <= self.control.slack
+        if passes and not self.flow.diffusive and self._clears_a_feature(trial, h):
+            error = 16.0
+        return Attempt(trial, error, trial.order)
+
+    def accept(self, end: _Trial) -> None:
         if self.measured:
-            self._account(trial, later, unmoved)
-            self._watch(trial, step / h, later)
-        self.mesh, self.point = trial.mesh, trial.point
-        self.past = np.array([trial.point.x, self.past[0], self.past[1]])
-        self.logs = np.array([trial.logs, self.logs[0], self.logs[1]])
-        self.sizes = np.array([h, self.sizes[0]])
-        self.known = min(self.known + 1, 2) if trial.labelled else 0
-        self.energy, self.path = float(trial.point.energy), self.path + travelled
-        self.time, self.steps, self.defect = later, self.steps + 1, self.defect + defect
+            self._account(end)
+        if len(end.logs):
+            self.gains = self.gains + (end.logs - self.logs[0])[[0, -1]]
+        self.mesh, self.point = end.mesh, end.point
+        self.past = np.array([end.point.x, self.past[0], self.past[1]])
+        self.logs = np.array([end.logs, self.logs[0], self.logs[1]])
+        self.sizes = np.array([self.time - self.earlier, self.sizes[0]])
+        self.known = min(self.known + 1, 2) if end.labelled else 0
+        self.energy, self.path = float(end.point.energy), self.path + end.travelled
+        self.defect += end.defect
+
+    def diverged(self) -> SolverError:
+        return self.failure(
+            f"the minimiser of a step of {self.fixed_step:g} was not found",
+            "The energy may have no minimum. Use a smaller step, or let it adapt.",
+        )
+
+    def current(self) -> Measure:
+        return self.mesh.measure(self.past[0])
 
     def course(self, size: float) -> tuple[Array, Array]:
         return self.past[0], self._forecast(self.past, self.mesh.between, size, min(self.known, 1))
 
-    def _jump(self, later: float) -> None:
-        """Nothing moves while the energy jumps, and the next step starts from rest."""
+    def jump(self, later: float) -> None:
+        """The next step starts from rest."""
         self._measure_waiting()
-        measure, h = self.mesh.measure(self.past[0]), later - self.time
-        self.work += self.flow.work(measure, measure, self.time, later)
+        self.work += self.flow.work(measure := self.current(), measure, self.time, later)
         self.past, self.logs = np.array([self.past[0]] * 3), np.array([self.logs[0]] * 3)
-        self.time, self.steps, self.sizes, self.known = later, self.steps + 1, np.full(2, h), 0
+        self.sizes, self.known = np.full(2, later - self.time), 0
+        self.tick(later)
         self._settle()
-        self.energy, self.increments = float(self.point.energy), np.zeros(2)
-        self.rate = math.nan
+        self.energy, self.dissipation = float(self.point.energy), self.dissipation.restarted(later)
 
     def _clears_a_feature(self, trial: _Trial, h: float) -> bool:
         before, weights = self.past[0], self.mesh.masses
@@ -278,70 +273,35 @@ class MinimisingMovement(Stepper):
         move = Move(before, trial.point.x, weights, h, self.steps, scale)
         return self.steps_over(trial.mesh.energy.mean_field, move)
 
-    def _account(self, trial: _Trial, later: float, unmoved: float) -> None:
-        """Add a step's slope, work and speed to the balance. `unmoved` is as in `_step`."""
-        h, x, old, new = later - self.time, trial.point.x, self.mesh, trial.mesh
-        rate = self._slope(new, trial.point, h)
-        # The slope at the start or after a jump may be infinite, so that step goes by its end.
-        first = not self.steps or math.isnan(self.rate)
-        self.increments[1] = h * mean_rate(rate if first else self.rate, rate)
-        self.totals[1], self.rate = self.totals[1] + self.increments[1], rate
+    def _account(self, trial: _Trial) -> None:
+        """Add a step's slope, work and speed to the balance, before the positions change."""
+        h, x, old, new = self.time - self.earlier, trial.point.x, self.mesh, trial.mesh
         if self.flow.driven:
             end = new.measure(x)
-            self.work += (unmoved - self.energy + self.flow.work(end, end, self.time, later)) / 2
-        if not (alpha := self.flow.birth_death) and trial.labelled:
+            later = self.flow.work(end, end, self.earlier, self.time)
+            self.work += (trial.unmoved - self.energy + later) / 2
+        alpha, cost, zigzag = self.flow.birth_death, 0.0, 0.0
+        if not new.energy.mean_field.smooth:
+            zigzag = h * new.zigzag(trial.point, old.between(self.past[0], x) / h)
+        if alpha or not trial.labelled:
+            self._measure_waiting()
+            mean, self.reckoned = new.under(new.energy, (old.masses + new.masses) / 2), x
+            cost = mean.costs([self.past[0], x])[0] if trial.labelled else self._cost(mean, x)
+            cost += fisher_rao.between_weights(old.masses, new.masses, alpha) if alpha else 0.0
+        else:
             self.waiting.append((x, h))
-            if len(self.waiting) >= self.batch:
-                self._measure_waiting()
-            return
-        self._measure_waiting()
-        mean = new.under(new.energy, (old.masses + new.masses) / 2)
-        cost = mean.costs([self.past[0], x])[0] if trial.labelled else self._cost(mean, x)
-        cost += fisher_rao.between_weights(old.masses, new.masses, alpha) if alpha else 0.0
-        self.increments[0], self.reckoned = cost / h, x
-        self.totals[0] += cost / h
-
-    def _watch(self, trial: _Trial, velocity: Array, later: float) -> None:
-        """Barriers are looked at whenever the time has doubled, for the doubling to come."""
-        mesh, h = trial.mesh, later - self.time
-        rough = not mesh.energy.mean_field.smooth
-        self.watch = self.watch.after(
-            self.rate, h * mesh.zigzag(trial.point, velocity) if rough else 0
-        )
-        early, late = (np.floor(np.log2(max(t / self.duration, 2**-7))) for t in (self.time, later))
-        if self.flow.diffusive and late > early:
-            cells, energy = mesh.measure(trial.point.x), mesh.energy
-            assert isinstance(cells, Cells)
-            span = (
-                2 * later - self.time if early + 1 < late else min(later, self.duration - self.time)
-            )
-            lost = (leak if energy.internal.linear else drag)(energy, self.space, cells, span)
-            self.watch = self.watch._replace(misplaced=min(self.watch.misplaced + lost, 1.0))
-
-    def doubts(self, frame: Frame) -> Doubt:
-        doubts = super().doubts(frame) | Doubt.BARRIER * (self.watch.misplaced > _MISPLACED)
-        if isinstance(cells := frame.measure, Cells):
-            widths, relief = np.diff(cells.edges), self.flow.relief_until(self.time)
-            span = np.append(cells.edges[[0, -1]], self.mesh.origin[[0, -1]])
-            resolution = np.median(np.diff(self.mesh.origin))
-            if len(relief.places):
-                # A barrier stretches a cell too, and has its own check. So a cell counts as a few
-                # usual ones at most, and as one on a feature that is a twentieth of the span.
-                owners = np.clip(cells.edges.searchsorted(relief.places) - 1, 0, len(widths) - 1)
-                few = np.where(
-                    relief.widths > np.ptp(span) / 20, 1, 6 if self.flow.diffusive else 2
-                )
-                resolution = np.minimum(widths[owners], few * resolution)
-            doubts |= unresolved(self.flow, self.time, span, resolution)
-        return doubts
+        rate = self._slope(new, trial.point, h)
+        self.dissipation = self.dissipation.after(self.time, cost / h, rate, excess=zigzag)
+        if len(self.waiting) >= self.batch:
+            self._measure_waiting()
 
     def _measure_waiting(self) -> None:
         if not self.waiting:
             return
         positions, sizes = zip(*self.waiting)
-        speeds = self.mesh.costs([self.reckoned, *positions]) / sizes
-        self.increments[0] = speeds[-1]
-        self.totals[0] += np.sum(speeds)
+        *earlier, last = (self.mesh.costs([self.reckoned, *positions]) / sizes).tolist()
+        before = self.dissipation.speed + sum(earlier)
+        self.dissipation = self.dissipation._replace(speed=before + last, speed_before=before)
         self.waiting, self.reckoned = [], positions[-1]
 
     def _cost(self, mesh: Lagrangian, x: Array) -> float:
@@ -355,19 +315,16 @@ class MinimisingMovement(Stepper):
         # With r = h u^3 the nodes crowd toward 0, where stiff modes relax.
         for node, weight in zip(*leggauss(12)):
             u = (1 + node) / 2
-            with np.errstate(all="ignore"):
-                inner = mesh.proximal(x, h * u**3, mesh.move(x, u**3 * whole), 1e-8)[0]
+            inner = mesh.proximal(x, h * u**3, mesh.move(x, u**3 * whole), 1e-8)[0]
             total += 1.5 * weight * h * u * u * self._cost(mesh, inner.x) / (2 * (h * u**3) ** 2)
         return abs(unmoved - end.energy - total)
-
-    def inspect(self, frame: Frame) -> str | None:
-        return self.mesh.caveat()
 
     def frame(self, time: float) -> Frame:
         self._measure_waiting()
         mesh, point, work = self.mesh, self.point, self.work
         back = (self.time - time) / self.sizes[0]
-        if back > 1e-9 and not (self.known or math.isnan(self.rate)):  # It re-coupled the atoms.
+        jumped = np.array_equal(self.past[0], self.past[1])
+        if back > 1e-9 and not (self.known or jumped):  # It re-coupled the atoms.
             raise self.failure(
                 "a step split its atoms, so no frame of the same atoms lies within it",
                 "Put the frames on multiples of the step, or use a smaller step.",
@@ -378,13 +335,26 @@ class MinimisingMovement(Stepper):
             work -= self._work_after(mesh.measure(point.x), time)
         measure, constant = mesh.measure(point.x), mesh.energy.mean_field.constant
         risk = point.risk + constant - mesh.energy.penalty(measure)
-        speed, slope = self.totals - back * self.increments
-        frame = Frame(measure, risk, point.energy + constant, speed, slope, work, self.watch.zigzag)
+        speed, slope, _ = self.dissipation.at(time)
+        value, excess = point.energy + constant, self.dissipation.excess
+        frame = Frame(measure, risk, value, speed, slope, work, excess)
+        if self.flow.birth_death and not isinstance(measure, Atoms):
+            frame.amplified = self._amplified()
         if self.de_giorgi:
             lost = self.first_energy + self.work - self.energy
             lost = max(lost, ROUND_OFF * abs(self.energy), 1e-300)
             frame.diagnostics["de_giorgi"] = self.defect / lost
         return frame
+
+    def _amplified(self) -> float:
+        flow = self.flow
+        tailed = tails.cut_ends(flow)
+        if flow.brownian and not flow.space.period:  # Diffusion gives any start a tail.
+            tailed |= self.mesh.origin[[0, -1]] != flow.space.walls
+        masses = np.exp(np.minimum(np.log(self.first_masses[[0, -1]]) + self.gains, 0))
+        return (
+            float(masses.max(where=tailed & (self.gains > np.log(_GAIN)), initial=0)) / _OVERSTATED
+        )
 
     def _work_after(self, measure: Measure, time: float) -> float:
         """The part of the last step's work that came after a frame within it."""

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.flow.internal_energy import InternalEnergy
 from wgf.geometry.measures import Density
-from wgf.problems.internal_energy import InternalEnergy
 
 #: The kernel's deviation in cells.
 NARROWEST = 0.8
@@ -28,7 +28,7 @@ _MOST_STRETCH = 4.0
 
 def cell_width(cells: Density) -> float:
     """The largest width of a cell in the metric."""
-    return max(a.width / np.sqrt(a.mobility) for a in cells.grid_axes if a.mobility)
+    return max(a.width / np.sqrt(a.mobility) for a in cells.mesh.axes if a.mobility)
 
 
 def diffusive_share(internal: InternalEnergy, cells: Density) -> float:
@@ -41,7 +41,7 @@ def diffusive_share(internal: InternalEnergy, cells: Density) -> float:
 def _scales(cells: Density, psi: Array) -> tuple[float, float, float]:
     """The force's root mean square, the mean size of its derivative, and the density's width."""
     square = bend = sharpness = 0.0
-    for k, axis in enumerate(cells.grid_axes):
+    for k, axis in enumerate(cells.mesh.axes):
         m, scale = cells.masses.swapaxes(0, k), axis.mobility / axis.width**2
         rise = np.diff(psi.swapaxes(0, k), axis=0)
         square += scale * np.sum(np.minimum(m[1:], m[:-1]) * rise**2)
@@ -90,13 +90,13 @@ class Pacing(NamedTuple):
     ) -> tuple[float, "Pacing"]:
         """The length of a step, which at order 2 is made of two."""
         (force, bend, width), D = _scales(cells, psi), diffusive_share(internal, cells)
-        pacing, planar, cell = self, cells.coordinates == 2, cell_width(cells)
-        if planar or not (internal.linear and D):  # Otherwise POT needs D below T.
+        pacing, several, cell = self, cells.coordinates > 1, cell_width(cells)
+        if several or not (internal.linear and D):  # Otherwise POT needs D below T.
             # A jam's front needs a smaller D.
             if (asked := _DRIFTING / (2 if internal.capped else 1) * force * width) > self.drift:
                 pacing = self._replace(drift=asked, breadth=width)
             D = max(D, pacing.drift * min(width / pacing.breadth, 1) / self.stretch)
-        if order == 1 and planar and not internal.capped:
+        if order == 1 and several and not internal.capped:
             D *= 1.5  # The error in time would outweigh the bias.
         D = max(D / self.stretch, np.ptp(psi[cells.masses > 1e-14]) / _SPAN, 1e-300)
         limits = _MOST_CELLS * cell / (force + 1e-300), _MOST_CHANGE / (bend + 1e-300)

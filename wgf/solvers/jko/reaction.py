@@ -14,7 +14,7 @@ from wgf._base.checks import Array
 from wgf.geometry.measures import normalised_weights
 from wgf.geometry.space import dot
 from wgf.solvers.jko.descent import Lagrangian, Unconverged, Variation
-from wgf.solvers.stepper import ROUND_OFF
+from wgf.stepping.stepper import ROUND_OFF
 
 #: No mass gets below e to this power, so that the transport step keeps its matrices regular.
 _LEAST = -300.0

@@ -15,12 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.flow.internal_energy import InternalEnergy
 from wgf.geometry import transport
-from wgf.problems.internal_energy import InternalEnergy
+from wgf.geometry.mesh import after
+from wgf.numerics import multigrid
+from wgf.numerics.anderson import fixed_point
 from wgf.solvers.grids import under_cap
 from wgf.solvers.jko.blur import Blur
-from wgf.special import multigrid
-from wgf.special.anderson import fixed_point
 
 #: POT needs D below T, and converges slowly within this share of it.
 _BELOW_T = 0.95
@@ -132,7 +133,5 @@ def _across_a_jam(blur: Blur, masses: Array, full: Array, gap: Array) -> Array:
     Where the cap holds, the pressure solves Poisson's equation, and plain scaling would be Jacobi's
     method for it. One cycle of multigrid carries it across the whole jam.
     """
-    shape, (masses, full, gap) = gap.shape, np.atleast_2d(masses, full, gap)
-    links = blur.links * [np.minimum(masses, np.roll(masses, -1, k)) for k in (0, 1)]
-    diagonal = masses * np.where(full, 1e-5, 2.0)
-    return multigrid.cycle(diagonal, links, links, masses * gap * full).reshape(shape)
+    links = blur.links * [np.minimum(masses, after(masses, k)) for k in range(masses.ndim)]
+    return multigrid.cycle(masses * np.where(full, 1e-5, 2.0), links, links, masses * gap * full)

@@ -6,9 +6,10 @@ what they resolve. So such cells are stepped in parts, which frames join again.
 
 import numpy as np
 
-from wgf.geometry.grid import Edges, density_on
+from wgf.flow.flow import Flow
+from wgf.geometry.grid import density_on
 from wgf.geometry.measures import Density
-from wgf.problems.flow import Flow
+from wgf.geometry.mesh import Edges
 from wgf.solvers.first_atoms import require_room
 
 #: A cell may be this many times as long as it is wide.
@@ -17,12 +18,12 @@ _OBLONG = 2.0
 
 def squared(flow: Flow, edges: Edges) -> Edges:
     """Even edges of a box or a torus, with its long cells cut into equal parts."""
-    if not flow.space.is_bounded_plane:
+    if not flow.space.is_box:
         return edges
     widths = np.array([x[1] - x[0] for x in edges]) / np.sqrt(flow.space.positive_mobility)
     parts = np.ceil(widths / (_OBLONG * widths.min()) - 1e-9).astype(int).tolist()
     counts = [(len(x) - 1) * k for x, k in zip(edges, parts)]
-    require_room(counts[0] * counts[1], 250, "nearly square parts of cells")
+    require_room(int(np.prod(counts)), 125 * len(counts), "nearly square parts of cells")
     return tuple(np.linspace(x[0], x[-1], n + 1) for x, n in zip(edges, counts))
 
 
@@ -31,5 +32,6 @@ def joined(cells: Density, edges: Edges) -> Density:
     counts = tuple(len(x) - 1 for x in edges)
     if counts == cells.masses.shape:
         return cells
-    blocks = cells.masses.reshape(counts[0], -1, counts[1], cells.masses.shape[1] // counts[1])
-    return density_on(edges, blocks.sum((1, 3)), cells.space)
+    split = [n for count, parts in zip(counts, cells.masses.shape) for n in (count, parts // count)]
+    masses = cells.masses.reshape(split).sum(tuple(range(1, len(split), 2)))
+    return density_on(edges, masses, cells.space)

@@ -4,17 +4,17 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
+from wgf._base.doubts import Doubt
+from wgf.flow.flow import Flow
 from wgf.geometry.measures import Atoms
-from wgf.problems.flow import Flow
-from wgf.solvers.blow_up import for_cold_atoms
-from wgf.solvers.first_atoms import default_atoms, first_atoms
+from wgf.solvers.first_atoms import default_atoms, first_atoms, for_cold_atoms
 from wgf.solvers.particles.blobs import with_blobs
 from wgf.solvers.particles.langevin import Langevin
 from wgf.solvers.particles.rings import RingSteps, stiff_rings
 from wgf.solvers.particles.runge_kutta import RungeKutta
 from wgf.solvers.particles.switching import Switching, can_switch
-from wgf.solvers.protocol import Solver
-from wgf.solvers.stepper import Stepper
+from wgf.stepping.solver import Solver
+from wgf.stepping.stepper import Stepper
 
 _FEWEST_BLOBS = 20
 
@@ -51,7 +51,7 @@ class Particles(Solver):
     seed: int = 0
     rtol: float | None = None
 
-    name = "particles"
+    name, rank, cures = "particles", 0, Doubt.ROUGH
     explicit = True
 
     def order_in_time(self, flow: Flow) -> float:
@@ -103,12 +103,12 @@ class Particles(Solver):
         if not noisy:
             if self.step is None and (rings := stiff_rings(flow, duration, weights)):
                 return RingSteps(flow, duration, chosen, points, rings, sampled)
-            felt, radius = for_cold_atoms(flow, points, weights)
+            smoothed, radius = for_cold_atoms(flow, points, weights)
             if flow.diffusive:
-                felt = with_blobs(felt, points, weights)
-            switches = self.step is None and not flow.round_off and can_switch(felt, points)
+                smoothed = with_blobs(smoothed, points, weights)
+            switches = self.step is None and not flow.round_off and can_switch(smoothed, points)
             kind = Switching if switches else RungeKutta
-            stepper = kind(flow, duration, chosen, points, weights, felt, radius)
+            stepper = kind(flow, duration, chosen, points, weights, smoothed, radius)
             stepper.sampled = sampled
             return stepper
         langevin = Langevin(flow, duration, chosen, points, weights)

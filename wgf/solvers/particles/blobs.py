@@ -19,12 +19,12 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.jit import kernel
 from wgf._base.threads import run_tasks, spans
+from wgf.flow.energy import Energy
+from wgf.flow.flow import Flow
+from wgf.flow.internal_energy import InternalEnergy
 from wgf.geometry.images import with_images
 from wgf.geometry.space import Space, dot, row_dots
 from wgf.kernels.base import Field
-from wgf.problems.energy import Energy
-from wgf.problems.flow import Flow
-from wgf.problems.internal_energy import InternalEnergy
 from wgf.terms.functional import Functional, Sum
 
 #: The kernel's integral over the unit ball, on a line and in the plane.

@@ -4,21 +4,24 @@ The step is Strang's splitting: half a Brownian step, Heun's step for the drift,
 which is weakly of order 2. Steps ignore the frames, which come from a Brownian bridge.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.doubts import Doubt
 from wgf._base.errors import Unsuitable
 from wgf._base.threads import by_blocks
+from wgf.flow import estimates, plane_estimates
+from wgf.flow.flow import Flow
 from wgf.geometry import symmetry
-from wgf.geometry.measures import trusted_atoms
+from wgf.geometry.measures import Atoms, trusted_atoms
 from wgf.geometry.space import dot
-from wgf.problems import estimates, plane_estimates
-from wgf.problems.flow import Flow
-from wgf.solvers.features import unresolved, within
-from wgf.solvers.paths import Move
-from wgf.solvers.protocol import Solver, alternatives
-from wgf.solvers.stepper import Frame, Stepper
+from wgf.stepping.control import Control
+from wgf.stepping.controller import Attempt, Controlled
+from wgf.stepping.paths import Move, within
+from wgf.stepping.solver import Solver, alternatives
+from wgf.stepping.stepper import Frame
 from wgf.terms.functional import Functional
 
 _MOST_WORK = 1e9  # Particle steps, which is some minutes.
@@ -30,26 +33,25 @@ _FELT = 0.5
 _STEP_NOISE, _BRIDGE_NOISE = range(2)
 
 
-class Langevin(Stepper):
+class _End(NamedTuple):
+    """New points, and the step for which a steep U was rounded off."""
+
+    points: Array
+    rounding: float
+
+
+class Langevin(Controlled):
     """The balance is estimated on the one-dimensional coordinate, `line`, if there is one, and
     otherwise in the plane.
 
-    `rates` has the latest slope and its noise; `totals` the integrals of speed, slope and that
-    noise; and `increments` the last stretch's share of those. On a line a stretch may be several
-    steps: `reckoned` has the times of its ends, and `marked` the atoms at the later one.
+    `rates` has the latest slope and its noise. On a line, estimates may be several steps apart, and
+    `marked` has the atoms at the last.
     """
 
-    saved: tuple[str, ...] = (
-        "earlier",
-        "before",
-        "points",
-        "size",
-        "rates",
-        "totals",
-        "increments",
-    )
+    saved: tuple[str, ...] = ("before", "points", "rates")
+    lands, control = False, Control(0.25, 1 / 0.7, math.inf)
     constant_arrays = ("weights",)
-    sampled = estimated = scans_paths = True
+    sampled = estimated = True
     #: Each step adds noise to the speed, so a kink in time gets no tiny ones.
     shortest = 5e-7
 
@@ -63,26 +65,21 @@ class Langevin(Stepper):
         self.share = float(np.sqrt(self.rtol))  # Of the shortest time scale, in one step.
         self.panel_share = min(3 * self.share, 1.0)
         # Steps start short, because a start with a jump has an infinite slope.
-        self.earlier, self.size = 0.0, self._diffusive_step() / 200
+        self.size = self._diffusive_step() / 200
         measurable = len(points) >= estimates.FEWEST and np.ptp(weights) == 0
         self.line = flow.line if measurable else None
         self.planar = measurable and estimates.is_planar(flow)
-        self.rates, self.totals, self.increments = np.zeros(2), np.full(3, np.nan), np.zeros(3)
-        self.marked, self.reckoned = points, np.zeros(2)
+        self.rates, self.marked = np.zeros(2), points
         if self.line is not None:
-            self.saved = (*self.saved, "marked", "reckoned")
+            self.saved = (*self.saved, "marked")
             own = self.line is flow
             self.line_field = self.mean_field if own else self.line.energy.mean_field.relaxed()
             self.halves = estimates.halves(self._coordinate(points))
-            self.rates, self.totals[:] = (
-                self._slope(self.line, self.halves, self._diffusive_step()),
-                0,
-            )
+            self.rates = self._slope(self.line, self.halves, self._diffusive_step())
         elif self.planar:
-            self.rates, self.totals[:] = (
-                self._in_the_plane(points, points, self._diffusive_step())[1:],
-                0,
-            )
+            self.rates = self._in_the_plane(points, points, self._diffusive_step())[1:]
+        else:
+            self.dissipation = self.dissipation._replace(speed=np.nan, slope=np.nan, excess=np.nan)
 
     def restore(self, state: Array) -> None:
         super().restore(state)
@@ -96,7 +93,7 @@ class Langevin(Stepper):
             raise Unsuitable(
                 f"Langevin particles would need about {steps:.0e} steps, because the temperature "
                 "times the dimension is large. Give n to run them anyway. "
-                f"{alternatives(self.flow, but='particles')}"
+                f"{alternatives(self.flow, but=self.solver)}"
             )
 
     def _temperature(self, time: float) -> float:
@@ -124,12 +121,12 @@ class Langevin(Stepper):
         spread = trusted_atoms(self.points, self.weights, self.space).spread()
         return max(0.5 * np.sqrt(2 * self._temperature(self.time) * h), 1e-3 * spread, 1e-12)
 
-    def _felt(self, time: float, h: float) -> Functional:
+    def _rounded(self, time: float, h: float) -> Functional:
         mean_field = self.mean_field.at(self.flow.start_time + time)
         return mean_field.softened(self._radius(h)) if mean_field.steep else mean_field
 
     def _drift(self, x: Array, time: float, h: float) -> Array:
-        gradient = self._felt(time, h).gradient(x, self.weights)
+        gradient = self._rounded(time, h).gradient(x, self.weights)
         return self.space.tangent(x, gradient * -self.space.mobility)
 
     def _diffuse(self, x: Array, h: float, half: int) -> Array:
@@ -154,9 +151,9 @@ class Langevin(Stepper):
 
     def _careful_step(self) -> float:
         """The longest step in which noise cannot carry an atom through a feature."""
-        T, relief = self._temperature(self.time), self.mean_field.relief
-        met = (relief.heights > _FELT * T) & within(relief, self.space, self.points)
-        width = relief.widths[met].min(initial=self.narrowest_met)
+        T, features = self._temperature(self.time), self.mean_field.features
+        met = (features.heights > _FELT * T) & within(features, self.space, self.points)
+        width = features.widths[met].min(initial=self.narrowest_met)
         return float((width / 2) ** 2 / (2 * T * np.max(self.space.mobility))) if T else np.inf
 
     def _longest_step(self) -> float:
@@ -173,78 +170,68 @@ class Langevin(Stepper):
         """
         now = self.mean_field.at(self.flow.start_time + self.time)
         least, scale = _FELT * self._temperature(self.time), 1.0
-        if now.uncharted():
+        if now.unscanned():
             scale = float(np.linalg.norm(end[:256].std(0))) or 1.0
             whole = Move(self.points, end, self.weights, h, self.steps, scale)
             if self.meets_a_feature(now, whole, np.inf, least) and h > 1.01 * self._longest_step():
                 return True
-        if not (len(now.relief.places) or self.narrowest_met < np.inf):
+        if not (len(now.features.places) or self.narrowest_met < np.inf):
             return False
         move = Move(*drift, self.weights, h, self.steps, scale)
         return self._affords(self._careful_step()) and self.steps_over(now, move, least)
 
-    def _jump(self, later: float) -> None:
-        """Nothing moves while the energy jumps."""
-        self.earlier, self.time, self.steps = self.time, later, self.steps + 1
-        self.before, self.increments = self.points, np.zeros(3)
+    def longest(self) -> float:
+        return min(self._diffusive_step(), self._longest_step())
+
+    def current(self) -> Atoms:
+        return trusted_atoms(self.points, self.weights, self.space)
+
+    def jump(self, later: float) -> None:
+        self.tick(later)
+        self.before = self.points
         self.work += self._work(self.points, later)
         if self.measured and (self.line is not None or self.planar):
             self.rates = self._estimates(self.points, self._diffusive_step())[1:]
-            self.reckoned = np.array([self.earlier, later])
+            self.dissipation = self.dissipation.restarted(later)
 
-    def advance(self, target: float) -> None:
-        fixed, space = self.fixed_step, self.space
-        size = min(self.size, self._longest_step())
-        later = self.next_fixed_time() if fixed else self.next_time(size)
-        if self.jumping:
-            return self._jump(later)
-        h = later - self.time
+    def attempt(self, later: float) -> Attempt:
+        fixed, space, h = self.fixed_step, self.space, later - self.time
         rounding = fixed or self._diffusive_step() if self.mean_field.steep else h
-        with np.errstate(all="ignore"):
-            x = self._diffuse(self.points, h, 0)
-            first = self._drift(x, self.time, rounding)
-            predicted = space.retract(x + h * first)
-            second = self._drift(predicted, later, rounding)
-            square = lambda v: dot(self.weights, space.squared_norms(v))
-            # How much the drift changes along the path: h times the curvature that it meets.
-            moved = (
-                self._drift(predicted, self.time, rounding) if self.mean_field.driven else second
-            )
-            change = np.sqrt(square(moved - first) / (square(first) + 1e-300))
-            drift, x = (x, predicted), self._diffuse(x + h / 2 * (first + second), h, 1)
+        x = self._diffuse(self.points, h, 0)
+        first = self._drift(x, self.time, rounding)
+        predicted = space.retract(x + h * first)
+        second = self._drift(predicted, later, rounding)
+        square = lambda v: dot(self.weights, space.squared_norms(v))
+        # How much the drift changes along the path: h times the curvature that it meets.
+        moved = self._drift(predicted, self.time, rounding) if self.mean_field.driven else second
+        change = np.sqrt(square(moved - first) / (square(first) + 1e-300))
+        end = self._diffuse(x + h / 2 * (first + second), h, 1)
         if not self.mean_field.smooth:  # Then that is the root of the share that meets a jump.
             change *= min(change, 1.0)
-        if fixed and not (change < 2 and np.isfinite(np.sum(x))):  # Heun's limit of stability.
-            raise self.failure(
-                f"the step {fixed:g} diverges", "Use a smaller step, or none to let it adapt."
-            )
-        if not fixed and not (change < 4 * self.share and np.isfinite(np.sum(x))):
-            self.size = h / 4
-            return
-        if not fixed and self._clears_a_feature(drift, x, h):
-            self.size = h / 2
-            return
-        if self.mean_field.steep:
-            atoms = trusted_atoms(x, self.weights, space)
-            self.require_no_blow_up(atoms, later, self._radius(rounding))
-        self.earlier, self.time, self.steps = self.time, later, self.steps + 1
-        self.before, self.points = self.points, x
-        self.size = float(min(self._diffusive_step(), h / max(change / self.share, 0.7)))
-        self.work += self._work(x, later)
-        if self.measured and (self.line is not None or self.planar) and self._is_due(h):
-            distance, *rates = self._estimates(x, rounding)
-            since = self.earlier if self.planar else self.reckoned[1]
-            span = later - since
-            self.increments = np.append(distance / span, span * (rates + self.rates) / 2)
-            self.rates, self.totals = np.array(rates), self.totals + self.increments
-            self.marked, self.reckoned = x, np.array([since, later])
+        # 2 is the limit of Heun's stability. To refuse milder steps would bias the noise.
+        if not (change < (2 if fixed else 4 * self.share) and np.isfinite(np.sum(end))):
+            return Attempt(None, retry=0.25)
+        if not fixed and self._clears_a_feature((x, predicted), end, h):
+            return Attempt(None, retry=0.5)
+        return Attempt(_End(end, rounding), 0.9 * change / self.share, 0)
 
-    def _is_due(self, h: float) -> bool:
+    def accept(self, end: _End) -> None:
+        if self.mean_field.steep:
+            self.grain = self._radius(end.rounding)
+        self.before, self.points = self.points, end.points
+        self.work += self._work(end.points, self.time)
+        if self.measured and (self.line is not None or self.planar) and self._is_due():
+            found, span = self._estimates(*end), self.time - self.dissipation.time
+            slope, noise = span * (found[1:] + self.rates) / 2
+            self.rates, self.marked = found[1:], end.points
+            self.dissipation = self.dissipation.after(self.time, found[0] / span, 0.0, slope, noise)
+
+    def _is_due(self) -> bool:
         """Estimates cost several steps. They can wait while the energy hardly changes."""
         if self.planar or self.flow.driven or self.time >= self.duration:
             return True
-        span = self.time + h - self.reckoned[1]
-        return not (span < _STRETCH * self.time and span * self.rates[0] < 0.005 * self.totals[1])
+        span, slope = 2 * self.time - self.earlier - self.dissipation.time, self.dissipation.slope
+        return not (span < _STRETCH * self.time and span * self.rates[0] < 0.005 * slope)
 
     def _estimates(self, x: Array, h: float) -> Array:
         """The last step's squared length, and the slope and its noise at its end."""
@@ -255,13 +242,13 @@ class Langevin(Stepper):
         return np.append(distance, self._slope(self.line, self.halves, h))
 
     def _in_the_plane(self, before: Array, after: Array, h: float) -> Array:
-        T, mean_field = self._temperature(self.time), self._felt(self.time, h)
+        T, mean_field = self._temperature(self.time), self._rounded(self.time, h)
         return np.array(plane_estimates.rates(self.flow, mean_field, T, before, after))
 
     def _slope(self, line: Flow, halves: Array, h: float) -> Array:
         own = line is self.flow
         mean_field = (
-            self._felt(self.time, h)
+            self._rounded(self.time, h)
             if own
             else self.line_field.at(self.flow.start_time + self.time)
         )
@@ -287,20 +274,8 @@ class Langevin(Stepper):
             return plane_estimates.entropy(flow, x)
         return np.nan
 
-    def doubts(self, frame: Frame) -> Doubt:
-        doubts = super().doubts(frame)
-        if self.narrowest_met < np.inf and self.time - self.earlier > 4 * self._careful_step():
-            doubts |= Doubt.FEATURE
-        if self.space.size > 1 or not self.steps:
-            return doubts
-        # Noise carries an atom this far in a step, and a feature must take a few steps to cross.
-        length = np.sqrt(2 * self._temperature(self.time) * (self.time - self.earlier)) / 3
-        return doubts | unresolved(self.flow, self.time, self.points, length)
-
     def frame(self, time: float) -> Frame:
         x, work, space = self.points, self.work, self.space
-        since, until = (self.earlier, self.time) if self.planar else self.reckoned
-        totals = self.totals + (time - until) / ((until - since) or 1.0) * self.increments
         if time < self.time:
             h, T = self.time - self.earlier, self._temperature(time)
             s = (time - self.earlier) / h
@@ -313,7 +288,7 @@ class Langevin(Stepper):
         energy = self.flow.energy_at(time)
         risk = energy.risk(atoms)
         value = risk + energy.penalty(atoms) + energy.internal.temperature * self._entropy(x)
-        speed, slope, noise = totals
+        speed, slope, noise = self.dissipation.at(time)
         error = estimates.standard_error(
             self.hottest, len(x), slope, noise, self.steps * self.planar
         )

@@ -15,16 +15,19 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.jit import array_helper, helper, kernel
+from wgf._base.loops import copy
+from wgf.flow.flow import Flow
+from wgf.flow.metric import mean_rate
 from wgf.geometry.measures import trusted_atoms
 from wgf.kernels.recurrence import variable
-from wgf.problems.flow import Flow
-from wgf.problems.metric import mean_rate
+from wgf.numerics import gegenbauer, newton_krylov
 from wgf.solvers.particles.atoms import AtomStepper
-from wgf.solvers.particles.switching import GROWTH, ORDER, implicit_tolerance
-from wgf.solvers.protocol import Solver
-from wgf.solvers.step_control import step_factor
-from wgf.solvers.stepper import ROUND_OFF, Frame
-from wgf.special import bdf, gegenbauer
+from wgf.solvers.particles.switching import IMPLICIT, ORDER, implicit_tolerance
+from wgf.stepping.control import has_vanished, judged
+from wgf.stepping.dissipation import Dissipation, extended
+from wgf.stepping.history import fill_weights
+from wgf.stepping.solver import Solver
+from wgf.stepping.stepper import ROUND_OFF, Frame
 from wgf.terms.decay import Decay
 from wgf.terms.functional import Sum
 from wgf.terms.networks.outer import TrainedOuter
@@ -132,35 +135,43 @@ def _distance(y: Array, z: Array) -> float:
     return math.sqrt(total)
 
 
+class _Past(NamedTuple):
+    """The newest state; and what the last steps added to it and their sizes, newest first."""
+
+    y: Array
+    changes: Array
+    sizes: Array
+
+
+@array_helper
+def _from_the_past(past: _Past, dt: float, states: int, implicit: bool) -> tuple[Array, float]:
+    """As in `stepping.history`."""
+    weights = np.empty(ORDER)
+    step = fill_weights(past.sizes, dt, states, implicit, weights)
+    return past.y + np.dot(weights, past.changes), step
+
+
 @array_helper
 def _within(
-    rings: Rings, past: Array, times: Array, slopes: tuple[float, float], time: float
+    rings: Rings, past: _Past, states: int, slopes: tuple[float, float], back: float
 ) -> tuple[Array, float, float]:
-    """The state at a time within the last step, and the speed and the slope up to it."""
-    span = time - times[1]
-    half = np.dot(bdf.lagrange(times, time - span / 2), past)
-    y = np.dot(bdf.lagrange(times, time), past)
-    halves = _chord(rings, past[1], half) + _chord(rings, half, y)
-    speed = (8 * halves - _chord(rings, past[1], y)) / (3 * span + 1e-300)
-    share = span / (times[0] - times[1])
+    """The state a time `back` within the last step, and that step's speed and slope up to it."""
+    span, start = past.sizes[0] - back, past.y - past.changes[0]
+    half = _from_the_past(past, -back - span / 2, states, False)[0]
+    y = _from_the_past(past, -back, states, False)[0]
+    halves = _chord(rings, start, half) + _chord(rings, half, y)
+    speed = (8 * halves - _chord(rings, start, y)) / (3 * span + 1e-300)
+    share = span / past.sizes[0]
     return y, speed, span * mean_rate(slopes[0], slopes[0] ** (1 - share) * slopes[1] ** share)
 
 
-class Progress(NamedTuple):
-    """The next step's `size`; the slopes `before` and `after` the last step, and the integrals of
-    speed and slope at its two ends; and the two figures that a `Watch` keeps of the slope.
-    """
+class _Progress(NamedTuple):
+    """The next step's `size`, the energy, and the slope `before` the last step."""
 
     size: float
     energy: float
     before: float
-    after: float
-    speed_before: float = 0.0
-    slope_before: float = 0.0
-    speed: float = 0.0
-    slope: float = 0.0
-    lowest: float = math.inf
-    rebound: float = 1.0
+    steps: float
 
 
 class _Goal(NamedTuple):
@@ -176,64 +187,63 @@ class _Goal(NamedTuple):
 
 @kernel
 def _advance(
-    rings: Rings, origin: Array, past: Array, times: Array, steps: int, now: Progress, goal: _Goal
-) -> tuple[int, Progress]:
-    size, energy, before, after, speed_before, slope_before, speed, slope, lowest, rebound = now
-    root = math.sqrt(len(rings.weights))
+    rings: Rings, origin: Array, past: _Past, now: _Progress, so_far: Dissipation, goal: _Goal
+) -> tuple[_Progress, Dissipation]:
+    (size, energy, before, steps), root = now, math.sqrt(len(rings.weights))
     for _ in range(goal.attempts):
-        time, known = times[0], min(steps + 1, ORDER + 1)
-        if time >= goal.target or size <= 1e-14 * time or size < 1e-40 * goal.duration:
+        time, states = so_far.time, int(min(steps + 1, ORDER + 1))
+        if time >= goal.target or has_vanished(size, time, goal.duration, 1e-14):
             break
         later = min(time + size, goal.duration)
-        h, order = later - time, max(known - 1, 1)
-        forecast = np.dot(bdf.lagrange(times[:known], later), past[:known])
-        weights, length = bdf.formula(times[:order], later)
-        gone = _distance(past[0], origin) / root, math.sqrt(_chord(rings, past[0], origin))
-        moved = _distance(forecast, past[0]) / root if steps else math.inf
+        h, order = later - time, max(states - 1, 1)
+        forecast = _from_the_past(past, h, states, False)[0]
+        base, length = _from_the_past(past, h, order, True)
+        gone = _distance(past.y, origin) / root, math.sqrt(_chord(rings, past.y, origin))
+        moved = _distance(forecast, past.y) / root if steps else math.inf
         mobility, stiffness = max(rings.outer_rate, 1.0), h * rings.fastest
         allowed = root * implicit_tolerance(
             goal.rtol, goal.length, gone, mobility, moved, stiffness
         )
-        base, scale = np.dot(weights, past[:order]), root * goal.length
-        step = bdf.Step(base, length, scale, rings.stretch, 0.3 * allowed)
-        y, found = bdf.solve(_velocity, rings, step, forecast)
+        step = newton_krylov.Step(base, length, root * goal.length, rings.stretch, 0.3 * allowed)
+        y, found = newton_krylov.solve(_velocity, rings, step, forecast)
         if not (found and rings.found[0] <= energy + ROUND_OFF * (abs(energy) + goal.magnitude)):
             size = h / 2
             continue
-        error = _distance(y, forecast) * length / (later - times[known - 1]) / allowed
+        reach = h
+        for k in range(states - 1):
+            reach += past.sizes[k]
+        error = _distance(y, forecast) * length / reach / allowed
         error *= 1.0 if steps else error * goal.rtol  # The first forecast stands still.
-        size = h * step_factor(error + 1e-300, order, 0.3, GROWTH)
-        if error > 1:
+        passed, factor = judged(IMPLICIT, error, order)
+        size = h * factor
+        if not passed:
             continue
-        for k in range(ORDER, -1, -1):
-            newer, times[k] = (past[k - 1], times[k - 1]) if k else (y, later)
-            for i in range(len(y)):
-                past[k, i] = newer[i]
-        size, steps, known = min(size, max(h, _LONGEST * later)), steps + 1, known + 1
-        energy, before, after = rings.found[0], after, rings.found[1]
-        _, length, fall = _within(rings, past[:known], times[:known], (before, after), later)
-        speed_before, slope_before, speed, slope = speed, slope, speed + length, slope + fall
-        lowest = min(lowest, max(after, 1e-60))
-        rebound = max(rebound, after / lowest)
-    return steps, Progress(
-        size, energy, before, after, speed_before, slope_before, speed, slope, lowest, rebound
-    )
+        for k in range(ORDER - 1, 0, -1):
+            past.sizes[k] = past.sizes[k - 1]
+            copy(past.changes[k - 1], past.changes[k])
+        for i in range(len(y)):
+            past.changes[0, i], past.y[i] = y[i] - past.y[i], y[i]
+        past.sizes[0], size, steps = h, min(size, max(h, _LONGEST * later)), steps + 1
+        energy, before, rate = rings.found[0], so_far.rate, rings.found[1]
+        _, speed, slope = _within(rings, past, min(states, ORDER) + 1, (before, rate), 0.0)
+        so_far = extended(so_far, later, speed, rate, slope, 0.0)
+    return _Progress(size, energy, before, steps), so_far
 
 
 @kernel
 def _sample(
-    rings: Rings, past: Array, times: Array, slopes: tuple[float, float], time: float
+    rings: Rings, past: _Past, states: int, slopes: tuple[float, float], back: float
 ) -> tuple[Array, float, float, float]:
     """`_within`, and the energy there."""
-    y, speed, slope = _within(rings, past, times, slopes, time)
+    y, speed, slope = _within(rings, past, states, slopes, back)
     _velocity(rings, y)
     return y, speed, slope, rings.found[0]
 
 
 class RingSteps(AtomStepper):
-    """`past` has the last states, newest first, at the `times`."""
+    """Its arrays are those of `_Past`."""
 
-    saved = ("past", "times", "progress")
+    saved = ("y", "changes", "sizes", "progress")
 
     def __init__(
         self,
@@ -246,33 +256,33 @@ class RingSteps(AtomStepper):
     ) -> None:
         super().__init__(flow, duration, solver, points, rings.weights, flow)
         self.rings, self.first, self.sampled = rings, points.T.flatten(), sampled
-        self.past, self.times = np.tile(self.first, (ORDER + 1, 1)), np.zeros(ORDER + 1)
+        self.y, self.changes = self.first.copy(), np.zeros((ORDER, points.size))
         energy, _, gradient = self.mean_field.field(points, rings.weights)
         slope = float(rings.weights @ gradient**2 @ self.space.mobility)
         if not math.isfinite(energy + slope):
             raise self.not_finite()
-        self.magnitude = abs(energy) + self.mean_field.magnitude
-        self.progress = Progress(0.01 * self.rtol**0.5 / rings.fastest, energy, slope, slope)
+        self.sizes, self.magnitude = np.ones(ORDER), abs(energy) + self.mean_field.magnitude
+        self.progress = _Progress(0.01 * self.rtol**0.5 / rings.fastest, energy, slope, 0.0)
+        self.dissipation = Dissipation(slope)
 
     def advance(self, target: float) -> None:
         self.next_time(self.progress.size)  # It refuses a step that has shrunk to nothing.
-        attempts = 1 if self.stepwise else 20
+        attempts, past = 1 if self.stepwise else 20, _Past(self.y, self.changes, self.sizes)
         goal = _Goal(target, attempts, self.duration, self.rtol, self.length, self.magnitude)
-        self.steps, now = _advance(
-            self.rings, self.first, self.past, self.times, self.steps, self.progress, goal
+        self.progress, self.dissipation = _advance(
+            self.rings, self.first, past, self.progress, self.dissipation, goal
         )
-        self.time, self.progress = float(self.times[0]), now
-        self.watch = self.watch._replace(lowest=now.lowest, rebound=now.rebound)
+        self.time, self.steps = self.dissipation.time, int(self.progress.steps)
 
     def frame(self, time: float) -> Frame:
-        now, known = self.progress, self.steps + 1
+        now, so_far, past = self.progress, self.dissipation, _Past(self.y, self.changes, self.sizes)
         y, speed, slope, energy = self.first, 0.0, 0.0, now.energy
         if self.steps:
-            history = self.past[:known], self.times[:known], (now.before, now.after)
-            y, speed, slope, energy = _sample(self.rings, *history, time)
-        points, before = (z.reshape(2, -1).T.copy() for z in (y, self.past[1]))
+            states, slopes = min(self.steps, ORDER) + 1, (now.before, so_far.rate)
+            y, speed, slope, energy = _sample(self.rings, past, states, slopes, self.time - time)
+        points, before = (z.reshape(2, -1).T.copy() for z in (y, self.y - self.changes[0]))
         if points[:, 1].min() < 0 or points[:, 1].max() > np.pi:
             points[:, 1] = np.minimum(np.abs(points[:, 1]), 2 * np.pi - points[:, 1])
         atoms = trusted_atoms(points, self.first_weights, self.space)
-        totals = np.array([now.speed_before + speed, now.slope_before + slope])
+        totals = so_far.speed_before + speed, so_far.slope_before + slope
         return self._frame_of(atoms, before, energy, totals, 0.0)

@@ -11,16 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.errors import SolverError
+from wgf.flow.flow import Flow
 from wgf.geometry import fisher_rao
 from wgf.geometry.measures import Atoms, normalised_weights, trusted_atoms
 from wgf.geometry.space import dot
-from wgf.problems.flow import Flow
 from wgf.solvers.kinks import Traps, merged
 from wgf.solvers.particles.atoms import AtomStepper
-from wgf.solvers.paths import Move
-from wgf.solvers.protocol import Solver
-from wgf.solvers.step_control import SMALL_MOTION, step_factor
-from wgf.solvers.stepper import ROUND_OFF, Frame
+from wgf.stepping.control import SMALL_MOTION
+from wgf.stepping.controller import Attempt, Controlled
+from wgf.stepping.paths import Move
+from wgf.stepping.solver import Solver
+from wgf.stepping.stepper import ROUND_OFF, Frame
+
+#: The atoms at the start, the middle and the end of a span of time.
+Path = tuple[Atoms, Atoms, Atoms]
 
 
 class State(NamedTuple):
@@ -44,25 +49,14 @@ class _Step(NamedTuple):
     closed: Array
 
 
-class RungeKutta(AtomStepper):
+class RungeKutta(AtomStepper, Controlled):
     """The Dormand-Prince pair, with every stage carried back onto the space.
 
-    `totals` has the integrals of speed and slope, and `increments` the last step's share of them.
-    The atoms resolve clumps down to `radius`.
+    The atoms resolve clumps down to `grain`.
     """
 
-    saved: tuple[str, ...] = (
-        "earlier",
-        "before",
-        "points",
-        "energy",
-        "size",
-        "totals",
-        "increments",
-        "gains_before",
-        "gains",
-    )
-    scans_paths = True
+    saved: tuple[str, ...] = ("before", "points", "energy", "gains_before", "gains")
+    lands = False
 
     def __init__(
         self,
@@ -71,15 +65,15 @@ class RungeKutta(AtomStepper):
         solver: Solver,
         points: Array,
         weights: Array,
-        felt: Flow,
-        radius: float,
+        smoothed: Flow,
+        grain: float,
     ) -> None:
         from scipy.integrate import RK45
 
-        super().__init__(flow, duration, solver, points, weights, felt)
-        self.tableau, self.radius = RK45, radius
+        super().__init__(flow, duration, solver, points, weights, smoothed)
+        self.tableau, self.grain = RK45, grain
         self.traps = Traps.of(self.space, self.mean_field)
-        self.before, self.points, self.earlier = points, points, 0.0
+        self.before = self.points = points
         self.gains_before = self.gains = np.zeros(len(points) if flow.birth_death else 0)
         self.velocity, self.growth, self.energy = self._rates(points, weights, 0.0)
         if not (np.isfinite(self.energy) and np.isfinite(self.velocity).all()):
@@ -87,7 +81,6 @@ class RungeKutta(AtomStepper):
         self.first_energy = self.energy
         pace = np.sqrt(self._slope(weights, self.velocity, self.growth))
         self.size = float(min(duration, 0.05 * self.length / pace) if pace else duration)
-        self.totals, self.increments = np.zeros(2), np.zeros(2)
         self.last: _Step | None = None
 
     def restore(self, state: Array) -> None:
@@ -112,18 +105,21 @@ class RungeKutta(AtomStepper):
         self, x: Array, weights: Array, time: float, energy: bool = True
     ) -> tuple[Array, Array, float]:
         """The velocities, the growth rates and, if it is wanted, the energy."""
-        mean_field, reacts = self.felt.energy_at(time).mean_field, bool(self.felt.birth_death)
+        mean_field, reacts = (
+            self.smoothed.energy_at(time).mean_field,
+            bool(self.smoothed.birth_death),
+        )
         if energy or reacts:
             value, psi, gradient = mean_field.field(x, weights, values=reacts)
         else:
             value, psi, gradient = np.nan, self.gains, mean_field.gradient(x, weights)
         if self.traps is not None:
             self.traps.least_gradient(mean_field, x, weights, gradient)
-        growth = self.felt.metric.growth(weights, psi) if reacts else self.gains
+        growth = self.smoothed.metric.growth(weights, psi) if reacts else self.gains
         return self.space.velocity(x, gradient), growth, value
 
     def _slope(self, weights: Array, velocity: Array, growth: Array) -> float:
-        reaction = dot(weights, growth**2) / self.felt.birth_death if len(growth) else 0.0
+        reaction = dot(weights, growth**2) / self.smoothed.birth_death if len(growth) else 0.0
         return dot(weights, self.space.squared_norms(velocity)) + reaction
 
     def _moved(self, x: Array, stages: Array, shares: Array) -> Array:
@@ -152,7 +148,7 @@ class RungeKutta(AtomStepper):
         )
         closed = np.empty(0)
         if self.traps is not None:
-            now = self.felt.energy_at(early).mean_field
+            now = self.smoothed.energy_at(early).mean_field
             closed = self.traps.closed(now, start.points, weights[0])
         for k in range(1, 7):
             shares, time = (
@@ -175,59 +171,68 @@ class RungeKutta(AtomStepper):
     def course(self, size: float) -> tuple[Array, Array]:
         return self.points, size * self.velocity
 
-    def advance(self, target: float) -> None:
-        later = self.next_fixed_time() if self.fixed_step else self.next_time(self.size)
-        h = later - self.time
-        with np.errstate(all="ignore"):
-            step = self._try(State(self.points, self.gains), self.time, later)
-            accepted = (self.jumping and np.isfinite(step.energy)) or (
-                self._stable(step, later) if self.fixed_step else self._accurate(step, h)
-            )
-        if not accepted:
-            return
-        if self.mean_field.steep:
-            self.require_no_blow_up(self._atoms(step.end), later, self.radius)
-        self.earlier, self.time, self.steps = self.time, later, self.steps + 1
+    def current(self) -> Atoms:
+        return self._atoms(State(self.points, self.gains))
+
+    def attempt(self, later: float) -> Attempt:
+        step = self._try(State(self.points, self.gains), self.time, later)
+        if self.fixed_step:
+            return Attempt(step, retry=float(not self._is_stable(step, later)))
+        return Attempt(step, self._error(step, later - self.time), 4)
+
+    def accept(self, end: _Step) -> None:
         self.before, self.gains_before = self.points, self.gains
-        (self.points, self.gains), self.energy = step.end, step.energy
-        self.last, self.velocity, self.growth = step, step.velocities[-1], step.growths[-1]
+        (self.points, self.gains), self.energy = end.end, end.energy
+        self.last, self.velocity, self.growth = end, end.velocities[-1], end.growths[-1]
         if self.measured:
-            self._account(step, h)
+            self._account(end, self.time - self.earlier)
+
+    def jump(self, later: float) -> None:
+        """It is a step like any other, so that a frame may lie within it."""
+        step = self._try(State(self.points, self.gains), self.time, later)
+        if not np.isfinite(step.energy):
+            raise self.stalled()
+        self.dissipation = self.dissipation._replace(lowest=np.inf)
+        self.tick(later)
+        self.accept(step)
+
+    def diverged(self) -> SolverError:
+        return self.failure(
+            f"the step {self.fixed_step:g} diverges: it takes the energy up or to NaN",
+            "Use a smaller step, or none to let it adapt.",
+        )
 
     def _account(self, step: _Step, h: float) -> None:
         """Add the step just taken to the balance."""
-        # Speed comes from displacements alone: two half chords and a whole one, extrapolated.
         first = trusted_atoms(self.before, step.weights[0], self.space)
-        middle, last = self._dense(step, 0.5), self._atoms(step.end)
-        halves = self._chord(first, middle) + self._chord(middle, last)
-        speed = (8 * halves - self._chord(first, last)) / (3 * h)
+        path = first, self._dense(step, 0.5), self._atoms(step.end)
         rates = list(map(self._slope, step.weights, step.velocities, step.growths))
         slope = h * sum(b * rate for b, rate in zip(self.tableau.B, rates))
         if not self.mean_field.smooth:  # One of the weights is negative, and may meet a jump.
             slope = max(slope, h * min(rates))
-        self.increments = np.array([speed, slope])
-        self.totals = self.totals + self.increments
-        self.work += self._work(step, self.time)
         zigzag = 0.0
         if not self.mean_field.smooth:
             turns = (self.space.squared_norms(v - step.velocities[0]) for v in step.velocities[1:])
             zigzag = h * max(dot(step.weights[0], turn) for turn in turns)
-        self.watch = self.watch.after(rates[-1], zigzag)
+        speed = self._speed(path, h)
+        self.dissipation = self.dissipation.after(self.time, speed, rates[-1], slope, zigzag)
+        self.work += self._work(path, self.time)
+
+    def _speed(self, path: Path, span: float) -> float:
+        """Its integral, from displacements alone: two half chords and a whole one, extrapolated."""
+        a, b, c = path
+        return (8 * (self._chord(a, b) + self._chord(b, c)) - self._chord(a, c)) / (3 * span)
 
     def _chord(self, a: Atoms, b: Atoms) -> float:
         """The squared distance, since a small gradient step is itself the optimal coupling."""
-        if self.felt.birth_death:
-            return fisher_rao.between_atoms(a, b, self.felt.birth_death)
+        if self.smoothed.birth_death:
+            return fisher_rao.between_atoms(a, b, self.smoothed.birth_death)
         return dot(a.weights, self.space.squared_norms(self.space.log(a.points, b.points)))
 
-    def _work(self, step: _Step, late: float) -> float:
-        """Over the last step up to a time, extrapolated as the speed is."""
-        if not self.felt.driven:
-            return 0.0
-        early = self.earlier
-        fraction = (late - early) / (self.time - early)
-        a, b, c = (self._dense(step, fraction * s) for s in (0, 0.5, 1))
-        work, half = self.felt.work, (early + late) / 2
+    def _work(self, path: Path, late: float) -> float:
+        """From the start of the last step up to a time, extrapolated as the speed is."""
+        (a, b, c), early, work = path, self.earlier, self.smoothed.work
+        half = (early + late) / 2
         return (
             4 * (work(a, b, early, half) + work(b, c, half, late)) - work(a, c, early, late)
         ) / 3
@@ -236,23 +241,19 @@ class RungeKutta(AtomStepper):
         size = abs(self.energy) + abs(self.first_energy) + self.mean_field.magnitude
         return max(ROUND_OFF, self.flow.round_off) * size
 
-    def _stable(self, step: _Step, later: float) -> bool:
+    def _is_stable(self, step: _Step, later: float) -> bool:
         allowed = 1e4 * self._round_off() + 1e-2 * abs(self.first_energy + self.work - self.energy)
-        if self.felt.driven:  # The energy may rise by the work, of which this is twice a bound.
+        if self.smoothed.driven:  # The energy may rise by the work, of which this is twice a bound.
             ends = self._atoms(State(self.points, self.gains)), self._atoms(step.end)
-            allowed += 2 * sum(abs(self.felt.work(end, end, self.time, later)) for end in ends)
-        if not step.energy + 0 * np.sum(step.velocities[-1]) <= self.energy + allowed:
-            raise self.failure(
-                f"the step {self.fixed_step:g} diverges: it takes the energy up or to NaN",
-                "Use a smaller step, or none to let it adapt.",
-            )
-        return True
+            allowed += 2 * sum(abs(self.smoothed.work(end, end, self.time, later)) for end in ends)
+        return bool(step.energy + 0 * np.sum(step.velocities[-1]) <= self.energy + allowed)
 
     def _square(self, v: Array) -> float:
         """The mean square. The metric alone would all but ignore a very mobile coordinate."""
         return float(max(self.space.squared_norms(v).sum(), np.vdot(v, v))) / len(v)
 
-    def _accurate(self, step: _Step, h: float) -> bool:
+    def _error(self, step: _Step, h: float) -> float:
+        """The step's error over the allowed one."""
         square = self._square
         scale = self.length + np.sqrt(square(self.points - self.origin))
         first, last = square(step.velocities[0]), square(step.velocities[-1])
@@ -267,38 +268,40 @@ class RungeKutta(AtomStepper):
             rtol = max(self.rtol, self.flow.round_off / 10)
             relative = self.tableau.E @ step.growths / (1 + np.abs(self.gains))
             error = np.hypot(error, h * np.sqrt(np.mean(relative**2)) / rtol)
-        must_fall = self.mean_field.smooth and not self.felt.driven
+        must_fall = self.mean_field.smooth and not self.smoothed.driven
         rose = must_fall and step.energy > self.energy + self._round_off()
         if not np.isfinite(error + step.energy) or (rose and error > 1e-6):
             error = max(32.0, np.nan_to_num(error, nan=1e9))  # 2^5, which halves the step.
-        if error <= 1 and self._clears_a_feature(step.end.points, h):
-            error = 32.0
-        self.size = float(h * step_factor(max(error, 1e-10), 4, 0.2, 5.0))
-        return bool(error <= 1)
+        return 32.0 if error <= 1 and self._clears_a_feature(step.end.points, h) else error
 
     def _clears_a_feature(self, after: Array, h: float) -> bool:
-        now = self.felt.energy_at(self.time).mean_field
-        if not (len(now.relief.places) or now.uncharted()):
+        now = self.smoothed.energy_at(self.time).mean_field
+        if not (len(now.features.places) or now.unscanned()):
             return False
         scale = self.length + np.sqrt(self._square(after - self.origin))
         weights = self._weights(self.gains)
         return self.steps_over(now, Move(self.points, after, weights, h, self.steps, scale))
 
     def frame(self, time: float) -> Frame:
-        atoms, value = self._atoms(State(self.points, self.gains)), self.energy
-        totals, work, h = self.totals, self.work, self.time - self.earlier
+        atoms, value, work, so_far = self.current(), self.energy, self.work, self.dissipation
+        totals, h = np.array([so_far.speed, so_far.slope]), self.time - self.earlier
         if (step := self.last) is not None and time < self.time:
             s = (time - self.earlier) / h
             atoms = self._dense(step, s)
-            value = self.felt.energy_at(time).mean_field.value(*atoms.nodes())
+            value = self.smoothed.energy_at(time).mean_field.value(*atoms.nodes())
             first, last = (
                 h * self._slope(step.weights[k], step.velocities[k], step.growths[k])
                 for k in (0, -1)
             )
             # The cubic that has the step's increment, and the rates at its two ends.
-            done = s * s * (3 - 2 * s) * self.increments + s * (1 - s) * (
-                (1 - s) * first - s * last
-            )
-            totals = totals - self.increments + np.clip(done, 0, self.increments)
-            work += self._work(step, time) - self._work(step, self.time)
-        return self._frame_of(atoms, self.before, value, totals, work)
+            added = totals - [so_far.speed_before, so_far.slope_before]
+            done = s * s * (3 - 2 * s) * added + s * (1 - s) * ((1 - s) * first - s * last)
+            totals += np.clip(done, 0, added) - added
+            if self.smoothed.driven and self.measured:
+                path = lambda s: (
+                    self._dense(step, 0),
+                    self._dense(step, s / 2),
+                    self._dense(step, s),
+                )
+                work += self._work(path(s), time) - self._work(path(1), self.time)
+        return self._frame_of(atoms, self.before, value, totals.tolist(), work)

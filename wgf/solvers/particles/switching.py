@@ -12,13 +12,15 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.jit import helper
+from wgf.flow.flow import Flow
+from wgf.flow.metric import mean_rate
 from wgf.geometry.measures import Atoms
-from wgf.problems.flow import Flow
-from wgf.problems.metric import mean_rate
-from wgf.solvers.particles.runge_kutta import RungeKutta, State
-from wgf.solvers.step_control import SMALL_MOTION, step_factor
-from wgf.solvers.stepper import Frame
-from wgf.special import bdf
+from wgf.numerics import newton_krylov
+from wgf.solvers.particles.runge_kutta import Path, RungeKutta, State
+from wgf.stepping.control import SMALL_MOTION, Control
+from wgf.stepping.controller import Attempt
+from wgf.stepping.history import History
+from wgf.stepping.stepper import Frame
 
 ORDER = 5
 #: The history is kept for atoms with up to this many coordinates in all.
@@ -27,9 +29,10 @@ _MOST_COORDINATES = 200_000
 _STIFF = 1.5
 #: Implicit steps pay only if so many explicit ones remain. Their cost is judged after each so many.
 _WORTH_IT, _TRIAL = 150, 40
-#: The most that a step grows, and its largest share of the time so far. A much longer step would
-#: damp a mode that should grow, before that is large enough to be seen.
-GROWTH, _LONGEST = 1.3, 0.2
+IMPLICIT = Control(0.3, 1.3)
+#: A step's largest share of the time so far. A much longer one would damp a mode that should grow,
+#: before that is large enough to be seen.
+_LONGEST = 0.2
 
 
 @helper
@@ -73,24 +76,32 @@ class _Mode(NamedTuple):
     evaluations: float = 0.0
 
 
-def can_switch(felt: Flow, points: Array) -> bool:
+def can_switch(smoothed: Flow, points: Array) -> bool:
     """Newton's method needs a smooth force."""
-    mean_field = felt.energy.mean_field
+    mean_field = smoothed.energy.mean_field
     return mean_field.smooth and not mean_field.steep and points.size <= _MOST_COORDINATES
 
 
+class _Implicit(NamedTuple):
+    """The end of an implicit step, and what `_rates` gives there."""
+
+    state: State
+    velocity: Array
+    growth: Array
+    energy: float
+
+
 class Switching(RungeKutta):
-    """`past` has the last states as vectors, newest first, at the `times`.
+    """The `history` is that of the state as a vector.
 
     `slopes` are those at the two ends of an implicit step, and `last_work` is its work.
     """
 
-    saved = (*RungeKutta.saved, "mode", "past", "times", "slopes", "last_work")
+    saved = (*RungeKutta.saved, "mode", "history", "slopes", "last_work")
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.past = np.tile(self._vector(State(self.points, self.gains)), (ORDER + 1, 1))
-        self.mode, self.times = _Mode(), np.zeros(ORDER + 1)
+        self.mode, self.history = _Mode(), History((self.points.size + len(self.gains),), ORDER)
         mobility = self.space.positive_mobility * np.ones(self.points.shape)
         self.stretch = np.sqrt(mobility.max() / np.append(mobility, np.ones(len(self.gains))))
         self.slopes, self.last_work = np.full(2, np.nan), 0.0
@@ -109,31 +120,44 @@ class Switching(RungeKutta):
         points = state.points.ravel()
         return np.append(points, state.gains * self.length) if len(state.gains) else points
 
+    def _now(self) -> Array:
+        return self._vector(State(self.points, self.gains))
+
     def _state(self, y: Array) -> State:
         points = y[: self.points.size].reshape(self.points.shape)
         return State(self.space.retract(points), y[self.points.size :] / self.length)
 
-    def _remember(self) -> None:
-        self.past[1:], self.times[1:] = self.past[:-1], self.times[:-1]
-        self.past[0], self.times[0] = self._vector(State(self.points, self.gains)), self.time
+    def longest(self) -> float:
+        return _LONGEST * self.time if self.mode.implicit else math.inf
 
     def advance(self, target: float) -> None:
-        mode, steps = self.mode, self.steps
-        if mode.implicit:
-            with np.errstate(all="ignore"):
-                self._implicit_step()
-            return self._review()
+        self.control = IMPLICIT if self.mode.implicit else RungeKutta.control
         super().advance(target)
-        if self.steps > steps and self.last is not None:
-            self._remember()
-            self.slopes[:], h = np.nan, self.time - self.earlier
-            count = mode.tally + 1 if self._stiffness() > _STIFF else max(mode.tally - 0.5, 0)
-            count *= not self.jumping  # The past is then no guide.
-            room = self.time * _LONGEST > 2 * h and self.duration - self.time > _WORTH_IT * h
-            if count >= mode.patience and room:
-                self.mode, self.size = _Mode(1, 0, mode.patience, h, self.time), h / 2
-            else:
-                self.mode = mode._replace(tally=count)
+        if self.mode.implicit:
+            self._review()
+
+    def attempt(self, later: float) -> Attempt:
+        return self._implicit(later) if self.mode.implicit else super().attempt(later)
+
+    def jump(self, later: float) -> None:
+        if (mode := self.mode).implicit:
+            self.mode, self.size = _Mode(patience=mode.patience), mode.explicit
+        super().jump(later)
+
+    def accept(self, end: Any) -> None:
+        h, mode, old = self.time - self.earlier, self.mode, self._now()
+        self._accept_implicit(end) if mode.implicit else super().accept(end)
+        self.history.push(self._now() - old, h)
+        if mode.implicit:
+            return self._account_implicit() if self.measured else None
+        self.slopes = np.full(2, np.nan)
+        count = mode.tally + 1 if self._stiffness() > _STIFF else max(mode.tally - 0.5, 0)
+        count *= not self.jumping  # The past is then no guide.
+        room = self.time * _LONGEST > 2 * h and self.duration - self.time > _WORTH_IT * h
+        if count >= mode.patience and room:
+            self.mode, self.size = _Mode(1, 0, mode.patience, h, self.time), h / 2
+        else:
+            self.mode = mode._replace(tally=count)
 
     def _stiffness(self) -> float:
         """The step times the rate at which the force differs between the last two stages."""
@@ -152,81 +176,69 @@ class Switching(RungeKutta):
             else:
                 self.mode = mode._replace(tally=0, since=self.time, evaluations=0)
 
-    def _implicit_step(self) -> None:
-        later = self.next_time(min(self.size, _LONGEST * self.time))
-        if self.jumping:
-            self.mode, self.size = _Mode(patience=self.mode.patience), self.mode.explicit
-            return
-        h, times, calls = later - self.time, self.times.tolist(), list[Any]()
+    def _implicit(self, later: float) -> Attempt:
+        h, history, now, calls = later - self.time, self.history, self._now(), list[_Implicit]()
 
         def rates(_: None, y: Array) -> Array:
             state = self._state(y)
             field = self._rates(state.points, self._weights(state.gains), later)
-            calls.append((state, *field))
+            calls.append(_Implicit(state, *field))
             return self._vector(State(field[0], field[1]))
 
-        forecast = bdf.lagrange(times, later) @ self.past
-        weights, length = bdf.formula(times[:-1], later)
+        move = history.combined(history.weights(h, ORDER + 1)[0])
+        weights, length = history.weights(h, ORDER, implicit=True)
         # Norms here are over all the atoms, where a step's tolerance is for their mean.
         root, away = math.sqrt(len(self.points)), self.points - self.origin
         gone = self._square(away) ** 0.5, self.space.squared_norms(away).mean() ** 0.5
-        moved = float(np.linalg.norm(forecast - self.past[0])) / root
+        moved = float(np.linalg.norm(move)) / root
         mobility, stiffness = np.max(self.space.positive_mobility), 3 * h / self.mode.explicit
         allowed = root * implicit_tolerance(
             self.rtol, self.length, gone, mobility, moved, stiffness
         )
-        base, scale = weights @ self.past[:-1], root * self.length
-        step = bdf.Step(base, length, scale, self.stretch, 0.3 * allowed)
-        y, found = bdf.solve(rates, None, step, forecast)
+        base, scale, forecast = now + history.combined(weights), root * self.length, now + move
+        step = newton_krylov.Step(base, length, scale, self.stretch, 0.3 * allowed)
+        y, found = newton_krylov.solve(rates, None, step, forecast)
         count, evaluations = self.mode.tally + 1, self.mode.evaluations + len(calls)
-        self.mode = self.mode._replace(tally=count, evaluations=evaluations)
-        end, velocity, growth, energy = calls[-1]
-        rose = energy > self.energy + self._round_off() and not self.felt.driven
-        if not found or rose or self._clears_a_feature(end.points, h):
-            self.size = h / 2
-            return
-        error = math.sqrt((y - forecast) @ (y - forecast)) * length / (later - times[-1]) / allowed
-        self.size = h * step_factor(error + 1e-300, ORDER, 0.3, GROWTH)
-        if error > 1:
-            return
-        start = self._atoms(State(self.points, self.gains))
-        self.slopes[0] = self._slope(start.weights, self.velocity, self.growth)
-        self.slopes[1] = self._slope(self._weights(end.gains), velocity, growth)
-        self.earlier, self.time, self.steps = self.time, later, self.steps + 1
+        self.mode, end = self.mode._replace(tally=count, evaluations=evaluations), calls[-1]
+        rose = end.energy > self.energy + self._round_off() and not self.smoothed.driven
+        if not found or rose or self._clears_a_feature(end.state.points, h):
+            return Attempt(None, retry=0.5)
+        error = np.linalg.norm(y - forecast) * length / (h + history.sizes.sum())
+        return Attempt(end, error / allowed, ORDER)
+
+    def _accept_implicit(self, end: _Implicit) -> None:
+        first = self._slope(self._weights(self.gains), self.velocity, self.growth)
         self.before, self.gains_before, self.last = self.points, self.gains, None
-        (self.points, self.gains), self.energy = end, energy
-        self.velocity, self.growth = velocity, growth
-        self._remember()
-        if self.measured:
-            self.increments, self.last_work = self._integrals(later)
-            self.totals, self.work = self.totals + self.increments, self.work + self.last_work
-            self.watch = self.watch.after(self.slopes[1])
+        (self.points, self.gains), self.velocity, self.growth, self.energy = end
+        last = self._slope(self._weights(self.gains), self.velocity, self.growth)
+        self.slopes = np.array([first, last])
+
+    def _account_implicit(self) -> None:
+        speed, slope, self.last_work = self._integrals(self.time)
+        self.dissipation = self.dissipation.after(self.time, speed, self.slopes[1], slope)
+        self.work += self.last_work
 
     def _interpolated(self, time: float) -> Atoms:
-        return self._atoms(self._state(bdf.lagrange(self.times.tolist(), time) @ self.past))
+        weights = self.history.weights(time - self.time, ORDER + 1)[0]
+        return self._atoms(self._state(self._now() + self.history.combined(weights)))
 
-    def _integrals(self, time: float) -> tuple[Array, float]:
+    def _integrals(self, time: float) -> tuple[float, float, float]:
         """Speed, slope and work, from the start of the last implicit step to `time`."""
         early, (first, last) = self.earlier, self.slopes.tolist()
-        span, half = time - early, (early + time) / 2
-        a = self._atoms(State(self.before, self.gains_before))
-        b, c = self._interpolated(half), self._interpolated(time)
-        speed = (8 * (self._chord(a, b) + self._chord(b, c)) - self._chord(a, c)) / (3 * span)
+        start, span = self._atoms(State(self.before, self.gains_before)), time - early
+        path: Path = start, self._interpolated(early + span / 2), self._interpolated(time)
         # Between the steps' ends a stiff force magnifies any error, so the slope is interpolated.
         share = span / (self.time - early)
         slope = span * mean_rate(first, first ** (1 - share) * last**share)
-        work = self.felt.work
-        done = (
-            4 * (work(a, b, early, half) + work(b, c, half, time)) - work(a, c, early, time)
-        ) / 3
-        return np.array([speed, slope]), done
+        return self._speed(path, span), slope, self._work(path, time)
 
     def frame(self, time: float) -> Frame:
         if not (self._was_implicit and time < self.time):
             return super().frame(time)
-        atoms, totals, work = self._interpolated(time), self.totals, self.work
-        if self.measured:
-            done, part = self._integrals(time) if time > self.earlier else (np.zeros(2), 0.0)
-            totals, work = totals - self.increments + done, work - self.last_work + part
-        value = self.felt.energy_at(time).mean_field.value(*atoms.nodes())
-        return self._frame_of(atoms, self.before, value, totals, work)
+        atoms, so_far = self._interpolated(time), self.dissipation
+        speed, slope, work = (
+            self._integrals(time) if self.measured and time > self.earlier else [0] * 3
+        )
+        totals = so_far.speed_before + speed, so_far.slope_before + slope
+        value = self.smoothed.energy_at(time).mean_field.value(*atoms.nodes())
+        return self._frame_of(atoms, self.before, value, totals, self.work - self.last_work + work)

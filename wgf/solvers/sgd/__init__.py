@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from wgf.problems.flow import Flow
+from wgf.flow.flow import Flow
 from wgf.solvers.first_atoms import default_atoms, first_atoms, require_room
-from wgf.solvers.protocol import Solver
 from wgf.solvers.sgd.descent import Descent
-from wgf.solvers.stepper import Stepper
+from wgf.stepping.solver import Solver
+from wgf.stepping.stepper import Stepper
 
 
 @dataclass(frozen=True)

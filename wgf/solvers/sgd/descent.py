@@ -8,14 +8,14 @@ from wgf._base.checks import Array
 from wgf._base.errors import SolverError
 from wgf._base.functions import signature
 from wgf._base.products import LANES
+from wgf.flow.architecture import Network
+from wgf.flow.flow import Flow
 from wgf.geometry.measures import trusted_atoms
 from wgf.kernels.losses import LOSSES
 from wgf.kernels.neurons import compiled
-from wgf.problems.architecture import Network
-from wgf.problems.flow import Flow
 from wgf.solvers.sgd import kernels
 from wgf.solvers.sgd.step_sizes import ConstantSteps, ScheduledSteps
-from wgf.solvers.stepper import Frame, Stepper
+from wgf.stepping.stepper import Frame, Stepper
 
 #: A weight, or an input of the activation, beyond this size has diverged.
 _DIVERGED = 1e7

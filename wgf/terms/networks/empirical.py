@@ -4,9 +4,9 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import run_tasks, serial_blas, spans
+from wgf.activations.activation import Activation
 from wgf.kernels.base import Field
 from wgf.kernels.sample import Sample
-from wgf.special.activations import Activation
 from wgf.terms.functional import Functional
 
 #: Among so many rows, the jump that one row's kink gives to the force is small.

@@ -13,13 +13,13 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import run_tasks, serial_blas, spans
+from wgf.activations.activation import Activation
+from wgf.activations.biased import expansion
+from wgf.activations.radial import Expansion, terms_for
 from wgf.geometry.space import dot, row_dots
 from wgf.kernels import tiles
 from wgf.kernels.base import Field
 from wgf.kernels.tiles import Kernel, Side
-from wgf.special.activations import Activation
-from wgf.special.biased import expansion
-from wgf.special.radial import Expansion, terms_for
 from wgf.terms.functional import Functional
 from wgf.terms.networks.tails import Tails
 

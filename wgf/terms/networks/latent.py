@@ -8,9 +8,9 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import run_tasks, serial_blas, spans
+from wgf.activations.blurred import Blurred
 from wgf.kernels.base import Field
-from wgf.special.blurred import Blurred
-from wgf.special.cubature import Cubature
+from wgf.numerics.cubature import Cubature
 from wgf.terms.functional import Functional
 
 #: A block takes about this many values of the activation, which stay in cache.

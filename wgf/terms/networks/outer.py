@@ -3,8 +3,8 @@
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.geometry.grid import centres
 from wgf.geometry.measures import Density
+from wgf.geometry.mesh import centres
 from wgf.geometry.products import Cylinder
 from wgf.geometry.space import per_point
 from wgf.kernels.base import Field
@@ -20,9 +20,8 @@ class TrainedOuter(Functional):
 
     def __init__(self, inner: Functional, space: Cylinder) -> None:
         self.inner, self.space, self.magnitude = inner, space, inner.magnitude
-        self.constant, self.pairwise, self.smooth = inner.constant, inner.pairwise, inner.smooth
-        self.convex, self.quadratic, self.pitfall = inner.convex, inner.quadratic, inner.pitfall
-        self.nearly_smooth = inner.nearly_smooth
+        self.constant = inner.constant
+        self.take_traits([inner])
 
     def split(self, points: Array) -> tuple[Array, Array]:
         """The outer weights and the inner ones."""
@@ -58,7 +57,7 @@ class TrainedOuter(Functional):
         return False
 
     def on_grid(self, cells: Density) -> CellForm:
-        a, inner = centres(cells.axis_edges[:1]), self.inner.on_cells(cells.axis_edges[1])
+        a, inner = centres(cells.mesh.edges[:1]), self.inner.on_cells(cells.mesh.edges[1])
 
         def form(masses: Array, time: float) -> tuple[float, Array]:
             energy, psi = inner(a @ masses, time)

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.activations.activation import Activation
 from wgf.kernels.base import Field
-from wgf.special.activations import Activation
-from wgf.special.hermite import panel_rule
+from wgf.numerics.hermite import panel_rule
 from wgf.terms.functional import Functional
 from wgf.terms.networks.empirical import predict
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import spans
-from wgf.special.radial import Expansion
+from wgf.activations.radial import Expansion
 
 
 class Tails(NamedTuple):

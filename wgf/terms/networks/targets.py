@@ -3,10 +3,10 @@
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.activations.activation import Activation
+from wgf.activations.biased import expansion
+from wgf.activations.radial import Expansion, terms_for
 from wgf.kernels.teachers import power_sums, teacher_sums
-from wgf.special.activations import Activation
-from wgf.special.biased import expansion
-from wgf.special.radial import Expansion, terms_for
 from wgf.terms.functional import OneBody
 from wgf.terms.networks.gaussian import Neurons, closed_form, polar
 from wgf.terms.networks.tails import Tails

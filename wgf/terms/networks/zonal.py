@@ -10,11 +10,11 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import spans
-from wgf.geometry.measures import cell_nodes
+from wgf.activations.activation import Activation
+from wgf.geometry.mesh import cell_nodes
 from wgf.kernels.base import NO_VALUES, Factors, Field
 from wgf.kernels.recurrence import Basis, padded
-from wgf.special import gegenbauer
-from wgf.special.activations import Activation
+from wgf.numerics import gegenbauer
 from wgf.terms.functional import Functional, OneBody, Sum
 
 #: This many degrees give ReLU's velocities to 1e-8, even within 0.001 of a pole.

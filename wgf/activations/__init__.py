@@ -1,0 +1,1 @@
+"""Activations and links, and their Hermite coefficients."""

@@ -1,0 +1,1 @@
+"""A run's error, from other runs of the same problem."""

@@ -1,0 +1,111 @@
+"""Errors that a run's companions share, and that are therefore estimated from the run itself."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from wgf._base.checks import Array
+from wgf.checks.barriers import low_ground
+from wgf.checks.error_bars.refinement import Parts
+from wgf.files.record import Record
+from wgf.geometry.grid import Grid
+from wgf.geometry.measures import Atoms, Density, trusted_atoms
+from wgf.geometry.mesh import TOO_ROUGH, roughness
+from wgf.geometry.transport import w2
+from wgf.stepping.job import Job
+from wgf.stepping.solver import Solver
+
+#: No bar of an adaptive run is below this share of rtol times its quantity's range. Within a step
+#: the error comes and goes, so a companion's may be small just where the run's is not.
+_WITHIN_STEPS = 0.2
+#: Nor is that of an observable below a share of rtol times the largest of them, if the steps solve
+#: equations. Iterations stop short, and so break a symmetry: on a grid in the plane, and for blobs,
+#: whose coarser companions are not stiff enough to take such steps.
+_ON_A_GRID, _FOR_BLOBS = 0.01, 10.0
+
+
+def with_shared_errors(
+    parts: Parts, job: Job, solver: Solver, record: Record, frames: Array
+) -> Parts:
+    """The parts at these frames of a deterministic run, with those errors added."""
+    first, space, time = record.measure(0), parts.space.copy(), parts.time.copy()
+    at_frames = np.ix_(range(len(frames)), [*range(width := len(record.header.quantities)), -1])
+    if isinstance(first, Density) and "masses" in record.header.shapes and record.constants:
+        space[at_frames] = np.maximum(space[at_frames], _within_a_cell(job, record, frames))
+    start = job.flow.start_time
+    settings, values = solver.settings(), np.nan_to_num(record.values, posinf=0)
+    rtol = (
+        0.0 if settings.get("step") and not isinstance(first, Grid) else settings.get("rtol") or 0
+    )
+    first_values = (
+        values[0] if record.origin is None else np.nan_to_num(record.origin.values, posinf=0)
+    )
+    time[:, :width] += _WITHIN_STEPS * rtol * np.abs(values - first_values).max(0)
+    # A crossing is located to 1e-9 of its time.
+    time[:, width:-1] += (_WITHIN_STEPS * rtol + 2e-9) * (record.columns.time[-1] - start)
+    blobs = job.flow.diffusive and isinstance(first, Atoms)
+    unsolved = _ON_A_GRID if isinstance(first, Grid) else _FOR_BLOBS * blobs
+    time[:, 2:width] += unsolved * rtol * np.abs(values[:, 2:]).max(initial=0)
+    if (misplaced := record.columns.misplaced[frames]).any():
+        moved = misplaced[:, None] * (ranges := _ranges(job, record))
+        moved[:, -1] = np.sqrt(misplaced) * ranges[-1]
+        space[at_frames] += moved
+    return parts._replace(space=space, time=time)
+
+
+def _within_a_cell(job: Job, record: Record, frames: Array) -> Array:
+    """What moving the spikes of a density by one cell of its grid would change.
+
+    A spike's error depends on where in its cell it should be, which follows no power law.
+    """
+    changes = np.zeros((len(frames), len(record.header.quantities) + 1))
+    observables = {**job.flow.observables, **job.observables}
+    for k, time in enumerate(record.columns.time[frames].tolist()):
+        assert isinstance(cells := record.measure(frames[k]), Density)
+        masses = cells.masses
+        spikes = np.minimum(masses, rough := roughness(masses))
+        if rough.sum() < TOO_ROUGH:  # A smooth density may still have a spike that has just begun.
+            spikes[rough < masses / 2] = 0
+        if spikes.sum() < 2e-3:
+            continue
+        form = job.flow.energy.risk_terms.on(cells)
+        risk, psi = form(masses, time)
+        readers = [observables[name] for name in record.header.quantities[2:]]
+        for other in _with_spikes_moved(cells, spikes):
+            gaps = [abs(form(np.where(psi == np.inf, 0.0, other.masses), time)[0] - risk)] * 2
+            gaps += [abs(read(other) - read(cells)) for read in readers]
+            changes[k] = np.maximum(
+                changes[k], [*gaps, w2(other, cells) if masses.ndim == 1 else 0]
+            )
+    return changes
+
+
+def _with_spikes_moved(cells: Density, spikes: Array) -> Iterator[Density]:
+    """By one cell along each axis: up, down, outward and inward."""
+    for k, count in enumerate(spikes.shape):
+        index, lines = np.arange(count), np.moveaxis(spikes, k, 0)
+        outward = np.where(
+            index > np.moveaxis(cells.masses, k, -1).reshape(-1, count).sum(0) @ index, 1, -1
+        )
+        for shift in (1, -1, outward, -outward):
+            moved = np.zeros(lines.shape)
+            np.add.at(moved, np.clip(index + shift, 0, count - 1), lines)
+            moved = np.moveaxis(moved, 0, k)
+            yield cells.with_masses(cells.masses - spikes + moved)
+
+
+def _ranges(job: Job, record: Record) -> Array:
+    """How much each quantity changes for a unit of mass that is carried from well to well."""
+    measure = record.measure(len(record.table) - 1)
+    energy = job.flow.energy.at(record.columns.time[-1])
+    (x, weights), places = measure.nodes(), low_ground(energy, job.flow.space, measure)
+    share, observables = 1e-3, {**job.flow.observables, **job.observables}
+    weights = np.append((1 - share) * weights, share)
+    mixtures = [trusted_atoms(np.append(x, place), weights, measure.space) for place in places]
+    rates = [
+        np.ptp([observables[name](mixture) for mixture in mixtures]) / share
+        for name in record.header.quantities[2:]
+    ]
+    heights = np.ptp(energy.psi(places, measure))
+    # An empty well is worth several T of entropy.
+    return np.array([heights, heights + 10 * energy.internal.temperature, *rates, np.ptp(places)])

@@ -1,0 +1,57 @@
+"""Which checks watch a run. They go by its flow and its frames, whatever solver makes those."""
+
+from wgf._base.doubts import Doubt
+from wgf.checks.atoms import Crossings, HeavyTails, NoisySteps, Selection, SplitAtoms
+from wgf.checks.barriers import Barriers
+from wgf.checks.blow_up import Collapse
+from wgf.checks.check import Check
+from wgf.checks.pinning import Pinning
+from wgf.checks.resolution import FixedCells, MovingCells
+from wgf.geometry.measures import Atoms, Cells, Density
+from wgf.geometry.mesh import is_even
+from wgf.solvers import tails
+from wgf.stepping.stepper import Frame, Stepper
+
+
+class Watch(Check):
+    """All the checks of a stepper that has not yet moved. It becomes that stepper's observer."""
+
+    saved = ("barriers",)
+
+    def __init__(self, stepper: Stepper) -> None:
+        first, self.barriers = stepper.current(), Barriers()
+        self.checks: list[Check] = [Collapse()]
+        fixed = set(first.arrays()) - set(stepper.constant_arrays) == {"masses"}
+        self.on_a_mesh = isinstance(first, Density) and fixed and is_even(first.mesh.edges)
+        if isinstance(first, Atoms):
+            self.checks += [SplitAtoms(), HeavyTails(), Selection(first), NoisySteps(), Crossings()]
+        elif isinstance(first, Density) and self.on_a_mesh:
+            self.checks += [FixedCells(stepper.frame(0.0)), Pinning()]
+        elif isinstance(first, Cells):
+            self.checks += [MovingCells(first), self.barriers]
+        stepper.observer = self
+
+    def after_step(self, stepper: Stepper) -> None:
+        for check in self.checks:
+            check.after_step(stepper)
+
+    def at_frame(self, stepper: Stepper, frame: Frame) -> Doubt:
+        # On a mesh the risk is that of the cells' means, and not the rule's.
+        doubts = stepper.flow.doubts(frame.measure, None if self.on_a_mesh else frame.risk)
+        doubts |= Doubt.FEATURE * (not stepper.narrowest_met)
+        doubts |= Doubt.SELECTION * (frame.amplified > tails.HEAVY)
+        for check in self.checks:
+            doubts |= check.at_frame(stepper, frame)
+        return doubts
+
+
+def watched(stepper: Stepper) -> Stepper:
+    """The same stepper, with its checks."""
+    Watch(stepper)
+    return stepper
+
+
+def doubts_at(stepper: Stepper, frame: Frame) -> Doubt:
+    """What the checks of a watched stepper have found by a frame."""
+    assert isinstance(stepper.observer, Watch)
+    return stepper.observer.at_frame(stepper, frame)

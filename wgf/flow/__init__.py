@@ -1,0 +1,1 @@
+"""A gradient flow before any discretisation: its energy, its metric and its start."""

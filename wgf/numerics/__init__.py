@@ -1,0 +1,1 @@
+"""Polynomials, quadrature, and solvers of equations."""

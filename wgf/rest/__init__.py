@@ -1,0 +1,1 @@
+"""States at rest: finding them, certifying them, their stability and their branches."""

@@ -1,0 +1,1 @@
+"""Searches of users' functions for narrow features and kinks."""

@@ -1,1 +1,0 @@
-"""Special functions: activations, and Hermite, Gegenbauer and piecewise polynomials."""
