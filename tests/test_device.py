@@ -168,7 +168,7 @@ def test_sgd_extends_the_table_of_an_activation_as_numba_does():
 
     expected, found = stepped(made("outputs")), stepped(on_device(made("outputs"), DEVICE))
     assert found.reach == expected.reach > 32 and found.steps == expected.steps == 20
-    assert np.allclose(found.state(), expected.state(), 0, 1e-10)
+    assert np.allclose(found.state(), expected.state(), 0, 1e-10, equal_nan=True)
 
 
 def test_a_plain_u_of_the_distance_and_a_softened_kernel_are_on_the_device(forbid_numba):

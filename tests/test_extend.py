@@ -174,3 +174,63 @@ pytest.raises(ValueError, lambda: run.solver).match("not defined here")
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert output == f"True Pipe(girth=3.0) {report.runs['Explicit'].measures[-1].points[1, 1]}\n"
+
+
+@dataclass(frozen=True)
+class Classical(extend.Solver):
+    """Runge and Kutta's method of order 4. One step against two gives its error."""
+
+    n: int | None = None
+    rtol: float | None = None
+
+    def order_in_time(self, flow):
+        return 4
+
+    def discretise(self, flow, duration):
+        points, weights, _ = extend.first_atoms(flow, self.n, default=40)
+        chosen = replace(self, n=len(points), rtol=self.rtol or 1e-5)
+        return ClassicalSteps(flow, duration, chosen, Atoms(points, weights))
+
+
+class ClassicalSteps(extend.AdaptiveStepper):
+    def stepped(self, x, time, h):
+        f = lambda x, s: h * self.flow.velocity(Atoms(x, self.measure.weights), time + s * h)
+        c = f(x + (b := f(x + (a := f(x, 0)) / 2, 0.5)) / 2, 0.5)
+        return x + (a + 2 * b + 2 * c + f(x + c, 1)) / 6
+
+    def attempt(self, later):
+        x, h = self.measure.points, later - self.time
+        fine = self.stepped(self.stepped(x, self.time, h / 2), self.time + h / 2, h / 2)
+        error = np.abs(fine - self.stepped(x, self.time, h)).max() / 15
+        return extend.Attempt(Atoms(fine, self.measure.weights), error / self.solver.rtol)
+
+
+def quartic():
+    """Each atom follows x0 / sqrt(1 + 2 x0^2 t)."""
+    starts = np.array([0.5, 1.0, 3.0])
+    mean = lambda t: np.mean(starts / np.sqrt(1 + 2 * np.multiply.outer(t, starts**2)), axis=-1)
+    problem = wgf.Problem(lambda x: x**4 / 4, space=wgf.Euclidean(1), initial=Atoms(starts))
+    return problem, mean
+
+
+@pytest.mark.parametrize("accuracy, largest", [(None, 1e-2), (1e-10, 1e-10)])
+def test_a_solver_of_order_four_gets_valid_bars_and_any_accuracy(accuracy, largest):
+    problem, mean = quartic()
+    run = solve(problem, Classical(), [0, 0.1, 1, 20], accuracy=accuracy)
+    assert np.all(np.abs(run.observables["mean"] - mean(run.times)) <= run.error_bars["mean"])
+    assert run.error_bars["mean"].max() <= largest and run.balance.ok
+
+
+def test_its_steps_adapt_at_its_order():
+    few, many = (solve(quartic()[0], Classical(rtol=rtol), [1e4]).steps for rtol in (1e-8, 1e-13))
+    assert few < 100 and 7 < many / few < 12  # Even steps would number 100,000.
+
+
+def test_it_stops_at_a_level_and_resumes(tmp_path):
+    (problem, mean), path = quartic(), tmp_path / "run.h5"
+    job = {"until": ("mean", mean(2.5)), "observables": {"one": fuse(path, 2)}, "accuracy": 1e-8}
+    with pytest.raises(KeyboardInterrupt):
+        solve(problem, Classical(), np.arange(5), out=path, **job)
+    run = solve(problem, Classical(), np.arange(5), out=path, resume=True, **job)
+    assert abs(run.crossing - 2.5) <= run.error_bars["crossing"] < 1e-6
+    assert_same_bits(run, solve(problem, Classical(), np.arange(5), **job))

@@ -111,7 +111,7 @@ def test_a_bad_file_says_which_kind_it_is(small, tmp_path):
     with h5py.File(tmp_path / "c", "w") as file:
         file["x"] = [1]
     with h5py.File(good, "r+") as file:
-        file.attrs["format_version"] = 3
+        file.attrs["format_version"] += 1
     kinds = {"a": "truncated", "b": "not an HDF5", "c": "not a wgf file", "good.h5": "newer"}
     for name, message in kinds.items():
         with pytest.raises(wgf.FileFormatError, match=message):

@@ -10,20 +10,17 @@ original. So do modules, classes, libraries' objects, and anything large.
 
 import builtins
 import copy
-import dis
-import os
-import site
 import sys
-import sysconfig
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache, partial
-from pathlib import Path
+from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from wgf._base.code import instructions, is_installed
 
 #: One function's copy takes at most so many bytes of arrays, and so many items of containers.
 _MOST_BYTES, _MOST_ITEMS = 2**26, 2**16
@@ -65,19 +62,11 @@ def _sharing_globals(
             real.update({name: own[name]} if name in own else {})
 
 
-@cache
-def _is_installed(path: str) -> bool:
-    """Whether a source file is that of a library, this one included."""
-    own = f"{Path(__file__).parents[1]}{os.sep}"
-    folders = own, sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
-    return path.startswith((*folders, "<frozen"))
-
-
 def _is_plain_object(value: Any) -> bool:
     """Whether it is a namespace, or of a user's class and wholly held by its ``__dict__``."""
 
     def own(kind: type) -> bool:
-        return not _is_installed(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
+        return not is_installed(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
 
     kind = type(value)
     if kind is SimpleNamespace:
@@ -98,16 +87,9 @@ class _Uses(NamedTuple):
     changed: set[str]
 
 
-def _steps(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _steps(constant)
-
-
 @lru_cache(256)
 def _uses(code: CodeType) -> _Uses:
-    steps = list(_steps(code))
+    steps = list(instructions(code))
     named = lambda *kinds: {step.argval for step in steps if step.opname in kinds}
     start = lambda step: step.positions and (step.positions.lineno, step.positions.col_offset)
     changes = {
@@ -127,7 +109,7 @@ def _uses(code: CodeType) -> _Uses:
 
 
 def _changes_an_argument(value: Any) -> bool:
-    if not isinstance(value, FunctionType) or _is_installed(value.__code__.co_filename):
+    if not isinstance(value, FunctionType) or is_installed(value.__code__.co_filename):
         return False
     code = value.__code__
     return not _uses(code).changed.isdisjoint(code.co_varnames[: code.co_argcount])
@@ -207,7 +189,7 @@ class _Copier:
 
     def _function(self, function: FunctionType) -> FunctionType:
         code, real = function.__code__, function.__globals__
-        if _is_installed(code.co_filename):
+        if is_installed(code.co_filename):
             return function
         uses, cells = _uses(code), dict(zip(code.co_freevars, function.__closure__ or ()))
         # Only the names in use, since a whole notebook's variables would never be freed.

@@ -170,12 +170,8 @@ class Record:
     @property
     def on_line(self) -> Sequence[Measure] | None:
         """The measures on the one-dimensional coordinate, if there is one."""
-        count, coordinate = len(self.table), self.header.coordinate
-        if self.header.space.size == 1:
-            return OnDemand(count, self.measure)
-        if coordinate is None or symmetry.size(coordinate) > 1:
-            return None
-        return OnDemand(count, lambda k: symmetry.project(self.measure(k), coordinate, None))
+        line = symmetry.onto_line(self.header.space, self.header.coordinate)
+        return None if line is None else OnDemand(len(self.table), lambda k: line(self.measure(k)))
 
     @property
     def complete(self) -> bool:

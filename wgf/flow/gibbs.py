@@ -1,7 +1,8 @@
 """The density that rests in a given Psi, and how it responds to a change of Psi.
 
-At rest f'(rho) + Psi is level wherever there is mass, with f the internal energy. So rho is a
-function of the chemical potential u = level - Psi; under the entropy it is exp(u / T - 1).
+At rest f'(rho) + Psi is level wherever the density is above 0 and below any cap, with f the
+internal energy. So rho is a function of the chemical potential u = level - Psi; under the entropy
+it is exp(u / T - 1).
 """
 
 from collections.abc import Callable
@@ -55,6 +56,8 @@ class Law(NamedTuple):
 def law_of(internal: InternalEnergy) -> Law:
     """The inverse of f', in closed form or as a spline."""
     T, p = internal.temperature, internal.exponent
+    if not (T or internal.tables):  # Nothing resists, so mass fills what lies below the level.
+        return Law(lambda u: np.where(u > 0, np.inf, 0.0), np.zeros_like)
     if not internal.tables:
         least = 0.0 if p > 1 else 1e-30
         power = lambda u: np.maximum(u * (p - 1) / (T * p), least) ** (1 / (p - 1))
@@ -73,26 +76,45 @@ def law_of(internal: InternalEnergy) -> Law:
     )
 
 
+def least_masses(internal: InternalEnergy, psi: Array, volumes: Array, total: float = 1.0) -> Array:
+    """The masses of this `total` that minimise int Psi d(rho) + the internal energy."""
+    return _levelled(internal, psi, volumes, total)[0]
+
+
+def excess_energy(internal: InternalEnergy, psi: Array, volumes: Array, masses: Array) -> float:
+    """How far that energy lies above its least, for the same total mass."""
+
+    def energy(masses: Array) -> float:
+        held = masses > 0
+        local = internal.local(masses[held] / volumes[held])
+        return float(masses[held] @ (psi[held] + local.per_mass))
+
+    return energy(masses) - energy(least_masses(internal, psi, volumes, masses.sum()))
+
+
 def gibbs(
     internal: InternalEnergy, psi: Array, cells: Density, clumps: Clumps | None = None
 ) -> Gibbs:
-    """The state at rest in `psi`, on even cells. Each of the `clumps` has its own level."""
+    """The state at rest in `psi`, on even cells. Each of the `clumps` has its own level.
+
+    Psi is taken as linear across a cell. The mean density is then a secant of the pressure, which
+    stays exact where a front cuts the cell.
+    """
     volume = cells.mesh.volume
     if internal.linear:
-        potentials = psi.min() - psi
-        masses = np.exp(potentials / internal.temperature)
-        total = masses.sum()
-        potentials += internal.temperature * (1 - np.log(total * volume))
-        return Gibbs(masses / total, masses / (total * internal.temperature), potentials)
+        masses, level = _levelled(internal, psi, volume, 1.0)
+        return Gibbs(masses, masses / internal.temperature, level - psi)
     law, clumps = law_of(internal), clumps or Clumps.single(psi.shape)
-    rises = np.sqrt(sum(rise**2 for rise in rises_across(psi, cells)))
+    # Under fast diffusion a secant could reach a pole.
+    rises = np.sqrt(sum(rise**2 for rise in rises_across(psi, cells))) * (internal.exponent >= 1)
     state = Gibbs(np.zeros(psi.shape), np.zeros(psi.shape), np.full(psi.shape, -np.inf))
     for label, total in enumerate(clumps.totals):
         own = (clumps.labels == label) & np.isfinite(psi)
-        u, rise, density = _levelled(internal, psi[own], rises[own], total / volume)
-        state.masses[own] = density * (total / density.sum())
+        usual = internal.local(total / volume * np.array([0.5 / own.sum(), 4.0])).diffusivity
+        rise = np.maximum(rises[own], 3e-4 * usual.min())  # A smaller one would lose digits.
+        state.masses[own], level = _levelled(internal, psi[own], volume, total, rise)
+        state.potentials[own] = u = level - psi[own]
         state.capacities[own] = volume * _secant(law.density, u, rise)
-        state.potentials[own] = u
     return state
 
 
@@ -101,25 +123,46 @@ def _secant(function: Callable[[Array], Array], u: Array, rise: Array) -> Array:
 
 
 def _levelled(
-    internal: InternalEnergy, psi: Array, rises: Array, total: float
-) -> tuple[Array, Array, Array]:
-    """Each cell's chemical potential, its rise, and the mean density, whose sum is `total`.
+    internal: InternalEnergy,
+    psi: Array,
+    volumes: Array | float,
+    total: float,
+    rises: Array | None = None,
+) -> tuple[Array, float]:
+    """The masses at the level of f'(rho) + Psi at which they have this `total`, and that level.
 
-    Psi is taken as linear across a cell. The mean density is then a secant of the pressure, which
-    stays exact where a front cuts the cell.
+    Cells that tie at the level, as under a cap, share what is left. Both are NaN if there is none.
     """
+    T, lowest = internal.temperature, psi.min()
+    if internal.linear and T:
+        masses = volumes * np.exp((lowest - psi) / T)
+        share = total / masses.sum()
+        return share * masses, lowest + T * (1 + np.log(share))
     from scipy.optimize import brentq
 
-    local, law = internal.local(total * np.array([0.5 / len(psi), 4.0])), law_of(internal)
-    # A smaller rise would lose digits. Under fast diffusion a larger one could reach a pole.
-    rises = np.maximum(rises * (internal.exponent >= 1), 3e-4 * local.diffusivity.min())
-    low, high = psi.min() + local.chemical_potential + rises[psi.argmin()] * np.array([-0.5, 0.5])
-    densities = lambda level: _secant(law.pressure, level - psi, rises)
-    excess = lambda level: np.log(densities(level).sum() / total + 1e-300)
-    level = np.nan
-    if excess(low) < 0 < excess(high):
-        level = brentq(excess, low, high, xtol=1e-14 * (abs(low) + local.diffusivity[0]))
-    return level - psi, rises, densities(level)
+    law, volumes = law_of(internal), np.broadcast_to(volumes, psi.shape)
+    room = np.minimum(internal.cap * volumes, 2 * total) * np.isfinite(psi)
+
+    def at(level: float) -> Array:
+        with np.errstate(all="ignore"):
+            u = level - psi
+            density = law.density(u) if rises is None else _secant(law.pressure, u, rises)
+            return np.fmin(volumes * density, room)
+
+    excess = lambda level: np.log(at(level).sum() / total + 1e-300)
+    # The densities of the mass spread thinly, and gathered in one cell, bracket the level.
+    local = internal.local(total * np.array([0.5 / volumes.sum(), 4 / volumes.min()]))
+    top = psi[np.isfinite(psi)].max() if internal.capped else lowest
+    margin = 1e-9 * (abs(lowest) + abs(top)) + 1e-200 + (0 if rises is None else rises.max() / 2)
+    low, high = local.chemical_potential + [lowest - margin, top + margin]
+    if not excess(low) < 0 <= excess(high):
+        return room * (total / room.sum() if internal.capped else np.nan), np.nan
+    slack = 1e-14 * (abs(low) + local.diffusivity[0] + top - lowest + margin)
+    level = brentq(excess, low, high, xtol=slack, maxiter=200)
+    less, more = (at(level + sign * (2 * slack + 2e-15 * abs(level))) for sign in (-1, 1))
+    share = np.clip((total - less.sum()) / ((more - less).sum() + 1e-300), 0, 1)
+    masses = less + share * (more - less)
+    return masses * (total / masses.sum()), level
 
 
 def rises_across(values: Array, cells: Density) -> list[Array]:

@@ -16,10 +16,14 @@ from wgf.numerics import multigrid
 ROUND_OFF = 1e-13
 
 
-def squared_distance(a: Density, b: Density, alpha: float = 0.0, floor: float = ROUND_OFF) -> float:
+def squared_distance(
+    a: Density, b: Density, alpha: float = 0.0, floor: float = ROUND_OFF, smooth: bool = False
+) -> float:
     """It takes a few cycles of multigrid, or on a line a running sum.
 
     Empty space conducts like the share `floor` of the highest density, so that noise can cross it.
+    A density whose log is `smooth` has its logarithmic mean at a face, by Simpson's rule. On the
+    coarse grids of several dimensions the plain mean would lose a few per cent.
     """
     if isinstance(a, Cells) and isinstance(b, Cells):
         return fisher_rao.between_cells(a, b, alpha) if alpha else _on_a_line(a, b, floor)
@@ -28,7 +32,9 @@ def squared_distance(a: Density, b: Density, alpha: float = 0.0, floor: float = 
     mean += floor * mean.max()
     links = np.empty((mean.ndim, *mean.shape))
     for k, axis in enumerate(a.mesh.axes):
-        np.multiply(mean + after(mean, k), axis.mobility / (2 * axis.width**2), links[k])
+        both = mean + (beside := after(mean, k))
+        both = (both + 4 * np.sqrt(mean * beside)) / 3 if smooth else both
+        np.multiply(both, axis.mobility / (2 * axis.width**2), links[k])
         links[k].swapaxes(0, k)[-1] *= axis.periodic and mean.shape[k] > 1
     diagonal = mean * max(alpha, 1e-12 * links.sum())
     return multigrid.inverse_norm(diagonal, links, load - load.sum() * mean, 4e-4, 60)

@@ -1,5 +1,7 @@
 """The coordinates that symmetric flows reduce to."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from wgf._base.checks import Array
@@ -50,6 +52,15 @@ def project(measure: Measure, coordinate: str, space: Space | None) -> Measure:
     """Carry a full-space measure to the named coordinate."""
     points, weights = measure.nodes()
     return trusted_atoms(reduce(points, coordinate), weights, space)
+
+
+def onto_line(space: Space, coordinate: str | None) -> Callable[[Measure], Measure] | None:
+    """What carries measures of this space to a line, if it or its named coordinate is one."""
+    if space.size == 1:
+        return lambda measure: measure
+    if coordinate is None or size(coordinate) > 1:
+        return None
+    return lambda measure: project(measure, coordinate, None)
 
 
 def lift(points: Array, coordinate: str, values: Array) -> Array:

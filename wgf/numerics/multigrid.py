@@ -149,8 +149,7 @@ def _coarsen(level: _Level, shape: Array, coarse: Array, halved: Array) -> None:
         for grid in range(len(fine) - 2, len(fine)):
             row, total = fine[grid, i], coarse[grid, parents[i]]
             for j in range(columns if columns > 1 else 0):
-                last = min((j << t) + t, m - 1)
-                total[j] += row[np.uint64(last)]
+                total[j] += row[np.uint64(min((j << t) + t, m - 1))]  # type: ignore[arg-type]
     for k in range(axes + 1):
         forward, back = coarse[_FORWARD + 2 * k].reshape(-1), coarse[_BACK + 2 * k].reshape(-1)
         for j in range(len(forward) if halved[k] < shape[k] else 0):

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
+from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Cells, Measure, as_measure
 from wgf.plots.canvas import axes, panels, text, time_axis
 from wgf.plots.plane import density_in_the_plane
@@ -101,10 +102,10 @@ def density(measures: Any, ax: "Axes | None" = None) -> "Axes":
     """Cells as curves over atoms as histograms, for a 1D measure or a dict of named ones.
 
     In the plane a grid is a colour, and a second one is contours. Atoms there are dots, or a
-    colour if there are thousands.
+    colour if there are thousands. A box of three dimensions is seen along its last axis.
     """
     ax, measures = axes(ax), _named(measures)
-    if all(as_measure(measure).coordinates == 2 for measure in measures.values()):
+    if all(as_measure(m).coordinates == 2 or _in_a_cube(m) for m in measures.values()):
         return density_in_the_plane(measures, ax)
     low, high = _window(list(measures.values()))
     for k, (name, measure) in enumerate(measures.items()):
@@ -127,6 +128,11 @@ def density(measures: Any, ax: "Axes | None" = None) -> "Axes":
     if None not in measures:
         ax.legend()
     return ax
+
+
+def _in_a_cube(measure: Measure) -> bool:
+    boxed = isinstance(measure, Grid) or (measure.space is not None and measure.space.is_box)
+    return boxed and measure.coordinates == 3
 
 
 def spacetime(times: ArrayLike, measures: Sequence[Measure], ax: "Axes | None" = None) -> "Axes":
@@ -195,7 +201,7 @@ def overview(
     if lines:
         end = min(runs[name].times[-1] for name in lines)
         last = {name: line[int(runs[name].times.searchsorted(end))] for name, line in lines.items()}
-        if next(iter(last.values())).coordinates == 2:
+        if next(iter(last.values())).coordinates > 1:
             first, start = (
                 {name: line[0] for name, line in lines.items()},
                 runs[next(iter(lines))].times[0],

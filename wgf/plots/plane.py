@@ -7,7 +7,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf.geometry.grid import Grid
-from wgf.geometry.measures import Measure
+from wgf.geometry.measures import Atoms, Measure
 from wgf.geometry.rectangles import Box, Torus
 from wgf.geometry.spaces import Euclidean
 from wgf.plots.canvas import text
@@ -24,11 +24,23 @@ def dot_areas(weights: Array) -> Array:
     return np.clip(8 * len(weights) * weights, 0.5, 150)
 
 
+def from_above(measure: Measure) -> Measure:
+    """Its marginal on the first two coordinates."""
+    if measure.coordinates == 2:
+        return measure
+    if isinstance(measure, Grid):
+        return Grid(measure.edges[:2], measure.masses.sum(2))
+    points, weights = measure.nodes()
+    return Atoms(points[:, :2], weights)
+
+
 def density_in_the_plane(measures: Mapping[Any, Measure], ax: "Axes") -> "Axes":
     """The first grid as a colour, other grids as its contours, and atoms as dots.
 
     With no grid, the first measure is the colour if it has many atoms.
     """
+    spaces = [measure.space for measure in measures.values()]
+    measures = {name: from_above(measure) for name, measure in measures.items()}
     grids = [measure for measure in measures.values() if isinstance(measure, Grid)]
     for k, (name, measure) in enumerate(measures.items()):
         k += bool(grids) and grids[0] not in list(measures.values())[:k]  # Blue is the grid's.
@@ -46,7 +58,7 @@ def density_in_the_plane(measures: Mapping[Any, Measure], ax: "Axes") -> "Axes":
             ax.plot([], [], color=colour, linewidth=1.2, label=label)
     if grids:
         ax.set(xlim=_window(grids, 0), ylim=_window(grids, 1))
-    spaces, (width, height) = [m.space for m in measures.values()], ax.dataLim.size
+    width, height = ax.dataLim.size
     if (
         all(isinstance(s, Box | Torus | Euclidean) for s in spaces)
         and 0.2 * width < height < 5 * width

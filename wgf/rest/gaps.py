@@ -1,20 +1,56 @@
 """How far a measure is from the best response to its own Psi: the gap of a certificate."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from wgf._base.checks import Array
 from wgf.flow.flow import Flow
-from wgf.flow.internal_energy import InternalEnergy
-from wgf.flow.least import least_masses
+from wgf.flow.gibbs import excess_energy, least_masses
 from wgf.geometry.laws import uniform_directions
-from wgf.geometry.measures import Atoms, Cells, Measure, trusted_cells
+from wgf.geometry.measures import Atoms, Cells, Measure
 from wgf.geometry.mesh import cell_nodes
-from wgf.geometry.space import Space, dot
+from wgf.geometry.space import Space
 from wgf.geometry.spaces import Euclidean, Sphere
 from wgf.rest import search
 from wgf.scans.features import Features
 from wgf.terms.functional import Functional
 from wgf.terms.networks.outer import TrainedOuter
+
+
+class Evidence(NamedTuple):
+    """What a certificate is judged on.
+
+    Attributes
+    ----------
+    slope, gap
+        As in `Certificate`.
+    excess
+        The gap, without the part that is due to cells being flat.
+    blur, slack
+        What the cells may still add to the slope and to the excess.
+    rise
+        The size of Psi near the mass.
+    scope, whole
+        How the infimum was found, in words; and whether that covers a whole bounded space.
+    is_convex
+        Tests the energy.
+    local
+        Under a cap, the gap of each clump within its own surroundings.
+    """
+
+    slope: float
+    gap: float
+    excess: float
+    blur: float
+    slack: float
+    rise: float
+    scope: str
+    whole: bool
+    is_convex: Callable[[], bool]
+    local: float = 0.0
+    correlation: float | None = None
 
 
 def candidate_points(flow: Flow, measure: Measure) -> Array:
@@ -72,46 +108,25 @@ def correlations(
 def diffusive_gap(flow: Flow, cells: Cells, landscape: search.Landscape) -> tuple[float, float]:
     """The gap, and the gap without the part that is due to cells being flat."""
     internal = flow.energy.internal
-    T, p = internal.temperature, internal.exponent
+    T = internal.temperature
     low, high = flow.space.ends
     if not np.isfinite(high - low):
         low, high = cells.edges[[0, -1]] + np.ptp(cells.edges) * np.array([-5, 5])
     elif flow.space.period:  # One turn of the circle.
         low, high = cells.edges[0], cells.edges[0] + high
-    edges, psi = (
-        np.union1d(
-            search.grid(low, high, _near_features(flow.energy.mean_field.features)), cells.edges
-        ),
-        flow.energy.cell_psi(cells),
-    )
+    near = _near_features(flow.energy.mean_field.features)
+    edges = np.union1d(search.grid(low, high, near), cells.edges)
     nodes, shares = cell_nodes(edges)
-    fine = landscape(nodes.ravel()).values.reshape(nodes.shape)
-    owner = cells.edges.searchsorted(edges[:-1], "right")  # 0 and n + 1 are outside the cells.
-    if internal.tables or p < 1:
-        own = dot(cells.masses, psi) + internal.value(cells)
-        gap = own - _least_energy(internal, flow.space, edges, shares @ fine)
-        # The same on these cells alone, and whatever lies outside them.
-        kept = np.append((owner == 0) | (owner > len(psi)) | np.isin(edges[:-1], cells.edges), True)
-        means = np.add.reduceat(
-            shares @ fine * np.diff(edges), np.flatnonzero(kept[:-1])
-        ) / np.diff(edges[kept])
-        least = _least_energy(internal, flow.space, edges[kept], means)
-        return max(gap, 0.0), own - least
-    if p > 1:
-        level = psi + T * p / (p - 1) * cells.density ** (p - 1)
-        outside = fine[:, (owner == 0) | (owner > len(psi))]
-        gap = dot(cells.masses, level) - min(level.min(), outside.min(initial=np.inf))
-        return (max(gap, 0.0),) * 2
-    logs = internal.log_volumes(edges) - fine / T
-    gibbs = shares @ np.exp(logs - logs.max()) * np.diff(edges)
-    gap = dot(cells.masses, psi) + internal.value(cells) + T * (np.log(gibbs.sum()) + logs.max())
-    coarse = np.bincount(owner, gibbs / gibbs.sum(), len(psi) + 2)[1:-1]
-    held = cells.masses > 1e-14
-    relative = dot(cells.masses[held], np.log(cells.masses[held] / (coarse[held] + 1e-300)))
-    return max(gap, 0.0), T * relative
-
-
-def _least_energy(internal: InternalEnergy, space: Space, edges: Array, psi: Array) -> float:
-    """The least of int Psi d(rho) + the internal energy, over densities between these edges."""
-    best = trusted_cells(edges, least_masses(internal, psi, np.diff(edges)), space)
-    return dot(best.masses, psi) + internal.value(best)
+    fine = landscape(nodes.ravel()).values.reshape(nodes.shape) - T * internal.log_volumes(edges)
+    volumes = np.outer(shares, np.diff(edges))
+    owners = cells.edges.searchsorted(edges[:-1], "right")  # 0 and n + 1 are outside the cells.
+    own = np.pad(cells.density, 1)[owners] * volumes
+    gap = excess_energy(internal, fine.ravel(), volumes.ravel(), own.ravel())
+    # The best state, made flat within each of these cells, has a gap of its own.
+    best, inside = (
+        least_masses(internal, fine, volumes),
+        (owners > 0) & (owners <= len(cells.masses)),
+    )
+    means = np.bincount(owners, best.sum(0)) / (np.bincount(owners, np.diff(edges)) + 1e-300)
+    flat = np.where(inside, means[owners] * volumes, best)
+    return max(gap, 0.0), gap - excess_energy(internal, fine.ravel(), volumes.ravel(), flat.ravel())

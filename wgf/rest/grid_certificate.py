@@ -4,34 +4,18 @@ It serves a `Grid`, and cells on a line whose Psi has no pointwise meaning near 
 singular U, a cap or an obstacle. What is due to the cells themselves shows on coarser ones.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from wgf._base.checks import Array
 from wgf.flow.flow import Flow
-from wgf.flow.gibbs import second_variation
-from wgf.flow.least import least_masses
+from wgf.flow.gibbs import excess_energy, second_variation
 from wgf.geometry.grid import density_on, rebinned
 from wgf.geometry.measures import Density
 from wgf.geometry.mesh import is_even
+from wgf.rest.gaps import Evidence
 
 #: Convexity is tested in this many directions, which Lanczos's method chooses.
 _DIRECTIONS = 80
-
-
-class Evidence(NamedTuple):
-    """The slope and the gap; what the cells may add to each; and the size of Psi over the mass.
-
-    `local` is the gap of each clump within its own surroundings.
-    """
-
-    slope: float
-    gap: float
-    blur: float
-    slack: float
-    rise: float
-    local: float
 
 
 def evidence(flow: Flow, measure: Density) -> Evidence:
@@ -51,7 +35,12 @@ def evidence(flow: Flow, measure: Density) -> Evidence:
         for k in range(1, count + 1)
         if flow.energy.internal.capped
     )
-    return Evidence(slope, gap, blur, slack, float(np.median(psi[held] - psi[held].min())), local)
+    rise, scope = (
+        float(np.median(psi[held] - psi[held].min())),
+        "is over the densities on these cells",
+    )
+    whole, convex = flow.space.is_bounded, lambda: is_convex(flow, measure)
+    return Evidence(slope, gap, gap, blur, slack, rise, scope, whole, convex, local)
 
 
 def covering(flow: Flow, measure: Density) -> Density:
@@ -95,15 +84,7 @@ def _gap(flow: Flow, cells: Density, psi: Array, within: Array) -> float:
     """How far the energy with Psi held fixed could fall, if the mass `within` moved only there."""
     internal, volumes = flow.energy.internal, cells.volumes[within]
     psi = (psi - internal.temperature * internal.log_volumes(cells.mesh.edges[-1]))[within]
-
-    def energy(masses: Array) -> float:
-        held = masses > 0
-        return float(
-            masses[held] @ (psi[held] + internal.local(masses[held] / volumes[held]).per_mass)
-        )
-
-    own = cells.masses[within]
-    return max(energy(own) - energy(least_masses(internal, psi, volumes, own.sum())), 0.0)
+    return max(excess_energy(internal, psi, volumes, cells.masses[within]), 0.0)
 
 
 def is_convex(flow: Flow, measure: Density) -> bool:

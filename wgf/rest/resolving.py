@@ -5,6 +5,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.checks.features import missed_widths
 from wgf.flow.flow import Flow
+from wgf.flow.gibbs import least_masses
 from wgf.geometry.grid import density_on
 from wgf.geometry.measures import Cells, Density
 from wgf.geometry.mesh import cell_means
@@ -60,6 +61,5 @@ def graded_gibbs(flow: Flow, cells: Density, count: int = 256) -> Density | None
             reach = np.arcsinh(np.ptp(x) / (16 * deviations[k]))  # There they match the even ones.
             near = bottom.x[k] + deviations[k] * np.sinh(np.arange(-reach, reach, 16 / count))
             edges[k] = np.union1d(x, near % axis.high if axis.periodic else near.clip(*x[[0, -1]]))
-    means = cell_means(psi, tuple(edges))
-    masses = np.exp((means.min() - means) / temperature) * np.outer(*map(np.diff, edges))
-    return density_on(tuple(edges), masses / masses.sum(), flow.space)
+    means, volumes = cell_means(psi, tuple(edges)), np.outer(*map(np.diff, edges))
+    return density_on(tuple(edges), least_masses(flow.energy.internal, means, volumes), flow.space)

@@ -12,33 +12,24 @@ from wgf._base.doubts import Doubt
 from wgf._base.errors import AccuracyError, SolverError, warn
 from wgf._base.threads import serial_blas
 from wgf.checks.atoms import would_split
-from wgf.checks.watch import doubts_at, watched
+from wgf.checks.watch import doubts_at
 from wgf.flow.flow import Flow
-from wgf.flow.least import least_masses
+from wgf.flow.gibbs import least_masses
 from wgf.flow.problem import Problem, as_flow
 from wgf.geometry.grid import Grid
-from wgf.geometry.measures import Atoms, Cells, Density, Measure, trusted_atoms
+from wgf.geometry.measures import Atoms, Cells, Density, Measure
 from wgf.geometry.mesh import roughness
 from wgf.geometry.spaces import Interval
 from wgf.geometry.starts import as_start
-from wgf.geometry.transport import w2
 from wgf.rest.resolving import graded_gibbs, needed_counts
-from wgf.rest.stability.grid_state import GridState
+from wgf.rest.settling import long_run, response, settle
 from wgf.runs.remedies import warning_of
-from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.finite_volume.fixed_mesh import FixedMesh
-from wgf.solvers.finite_volume.fused import FusedSteps
-from wgf.solvers.first_atoms import default_atoms, first_atoms
-from wgf.solvers.grids import why_no_grid
-from wgf.solvers.jko import JKO
 from wgf.solvers.jko.entropic import EntropicSteps
 from wgf.stepping.stepper import Stepper
 
-_FOREVER = 1e15
 #: The error of a default state, as a share of the range that a quantity covers on the way to it.
 _ACCURACY = 1e-2
-#: A force below this share of the energy's size is round-off.
-_NO_FORCE = 1e-12
 
 
 def stationary(problem: Problem, *, tolerance: float = 1e-5, n: int | None = None) -> Measure:
@@ -197,11 +188,9 @@ def _end(flow: Flow, tolerance: float, n: Any) -> _End:
 
 def _without_bias(flow: Flow, cells: Density) -> Density:
     """Entropic steps rest with smeared fronts. This is the grid's own state, if one is near."""
-    internal, masses = flow.energy.internal, cells.masses
-    volume = internal.temperature * internal.log_volumes(cells.mesh.edges[-1])
+    masses = cells.masses
     for _ in range(100):
-        psi = flow.energy.cell_psi(cells.with_masses(masses)) - volume
-        before, masses = masses, least_masses(internal, psi, cells.volumes)
+        before, masses = masses, response(flow, cells.with_masses(masses))
         if np.abs(masses - cells.masses).sum() > roughness(cells.masses).sum() + 0.05:
             break
         if np.abs(masses - before).sum() < 1e-9:
@@ -235,11 +224,11 @@ def _where_it_leaks(stepper: Stepper, measure: Measure) -> Flow | None:
     x = np.union1d(np.clip(np.median(edges) + np.ptp(edges) * far, *flow.space.walls), edges)
     with np.errstate(all="ignore"):
         psi = flow.energy.mean_field.field(*measure.nodes(), (x[1:] + x[:-1]) / 2, True).values
-    heights = (np.nan_to_num(psi, nan=np.inf) - np.nanmin(psi)) / internal.temperature
-    gibbs = np.append(0, np.cumsum(np.exp(-heights) * np.diff(x)))
-    if np.abs(np.interp(edges[1:], x, gibbs / gibbs[-1]) - np.cumsum(measure.masses)).max() < 1e-4:
+    psi = np.nan_to_num(psi, nan=np.inf, posinf=np.inf)
+    below = np.append(0, np.cumsum(least_masses(internal, psi, np.diff(x))))
+    if np.abs(np.interp(edges[1:], x, below) - np.cumsum(measure.masses)).max() < 1e-4:
         return None
-    low = np.flatnonzero(heights < 40)  # Beyond, the density is below round-off.
+    low = np.flatnonzero(psi < psi.min() + 40 * internal.temperature)  # The rest is round-off.
     ends = min(x[low[0]], edges[0]), max(x[low[-1] + 1], edges[-1])
     if max(np.abs(ends - np.median(edges))) > 500 * np.ptp(edges):
         raise stepper.failure(
@@ -247,139 +236,3 @@ def _where_it_leaks(stepper: Stepper, measure: Measure) -> Flow | None:
         )
     space = Interval(*map(float, ends))
     return replace(flow, space=space, start=as_start(measure.on(space), space))
-
-
-def long_run(flow: Flow, n: int | None = None) -> Stepper:
-    """The implicit solver that suits this flow, with no end time to speak of."""
-    stepper = watched(_implicit(flow, n))
-    stepper.timed = stepper.measured = False
-    return stepper
-
-
-def _implicit(flow: Flow, n: int | None) -> Stepper:
-    mean_field, on_a_grid = flow.energy.mean_field, why_no_grid(flow, "stationary") is None
-    if on_a_grid and (
-        flow.diffusive
-        or mean_field.obstacles
-        or (mean_field.steep and not isinstance(flow.start, Atoms))
-    ):
-        if FiniteVolume().obstacle(flow):
-            moving = flow.space.size == 1 and not mean_field.obstacles
-            return (JKO(n, order=2, rtol=1e-5) if moving else JKO(cells=n)).start(flow, _FOREVER)
-        if flow.space.size > 1:
-            return FiniteVolume(n).start(flow, _FOREVER)
-        if n is None and not mean_field.pairwise:
-            n = max(2000, FiniteVolume().default_cells(flow))
-        return FiniteVolume(n, rtol=1e-7).start(flow, _FOREVER)
-    if not flow.diffusive:
-        default = 200 if flow.space.size == 1 else default_atoms(flow)
-        points, weights, _ = first_atoms(flow, n, default=default)
-        start = trusted_atoms(points, weights, flow.space)
-        return JKO(order=2, rtol=1e-5).start(replace(flow, start=start), _FOREVER)
-    if flow.space.size > 1:
-        raise ValueError(
-            f"At a positive temperature stationary needs a one-dimensional problem, or a Box or a "
-            "Torus of up to three dimensions, but "
-            f"{flow.why_no_line} Sample the state with a long run of Particles."
-        )
-    return JKO(n or (400 if mean_field.pairwise else 2000), order=2, rtol=1e-5).start(
-        flow, _FOREVER
-    )
-
-
-def settle(stepper: Stepper, tolerance: float, most_calls: int = 30_000) -> tuple[Measure, bool]:
-    """The last state, and whether it is at rest."""
-    flow, measure = stepper.flow, stepper.frame(0.0).measure
-    if isinstance(stepper, FusedSteps):  # It takes many steps in a call.
-        most_calls //= 100
-    elif isinstance(measure, Grid):
-        most_calls //= 5
-    elif isinstance(stepper, FixedMesh):
-        most_calls *= 2
-    start, target, moved, steepest, calls = measure, 2.0**-6, 0.0, 0.0, 0
-    candidate, drifts, creeping = None, [], 0
-    while target < _FOREVER:
-        while stepper.time < target:
-            if (calls := calls + 1) > most_calls:
-                return measure, False
-            try:
-                stepper.advance_observed(target)
-            except SolverError as error:
-                error.measure = measure  # type: ignore[attr-defined]
-                raise
-        previous, measure, before = measure, stepper.frame(target).measure, moved
-        moved = _distance(previous, measure)
-        # One atom at rest has no size of its own, and still moves by round-off.
-        size = max(start.spread() or 1e-9, measure.spread(), _distance(start, measure))
-        slope = flow.slope(measure, 0.0)
-        steepest = max(steepest, slope)
-        # A flow that settles like a power of time reaches round-off in its velocity first.
-        slowing = moved <= before and (moved <= tolerance * size or slope < 1e-18 * steepest)
-        if size > 1e9 * max(start.spread(), 1.0):  # The mass is escaping.
-            break
-        still = slowing or moved <= 1e-14 * size
-        if isinstance(measure, Density):
-            if still and _in_balance(stepper, measure, tolerance):
-                return measure, True
-            creeping = creeping + 1 if 0.4 * before < moved < before else 0
-            if creeping >= 5 and (limit := _limit(stepper, measure, 5 * moved)) is not None:
-                return limit, True
-        else:
-            # How far the present velocity would carry the atoms in the time so far. On a plateau
-            # that doubles with the time, however small it is; toward a resting state it falls.
-            drifts.append(np.sqrt(slope) * target)
-            falling = len(drifts) > 3 and drifts[-4] > drifts[-3] > drifts[-2] > drifts[-1]
-            lost = slope < (_NO_FORCE * (1 + flow.energy.mean_field.magnitude)) ** 2
-            candidate = (candidate or target) if still or moved <= tolerance * size else None
-            kinked = not flow.energy.mean_field.smooth and target >= 2**12 * (candidate or np.inf)
-            if (still and lost) or kinked or (candidate and falling and target >= 4 * candidate):
-                return measure, True
-        target *= 2
-    return measure, False
-
-
-def _limit(stepper: Stepper, measure: Density, reach: float) -> Density | None:
-    """The resting state within `reach`, by Newton's method, if there is one.
-
-    At a critical point the flow creeps to it like a power of time, and meets round-off first.
-    """
-    flow = stepper.flow
-    plain = isinstance(stepper, FixedMesh) and flow.brownian and not flow.energy.mean_field.steep
-    if not (plain and _in_balance(stepper, measure, 1e-5)):
-        return None
-    grid = GridState(flow, measure, measure.mesh.edges)
-    if not grid.polish(40):
-        return None
-    limit = measure.with_masses(grid.state.masses)
-    return limit if _distance(measure, limit) <= reach else None
-
-
-def _distance(a: Measure, b: Measure) -> float:
-    """W2; for atoms, which keep their labels, their displacement and change of weight.
-
-    For a grid, the mass that has changed cells times the spread.
-    """
-    if isinstance(a, Atoms) and isinstance(b, Atoms) and a.space is not None:
-        moved = a.weights @ a.space.squared_norms(a.space.log(a.points, b.points))
-        return float(np.sqrt(moved + np.abs(a.weights - b.weights).sum() ** 2 * a.spread() ** 2))
-    if isinstance(a, Grid) and isinstance(b, Grid):
-        return float(np.abs(a.masses - b.masses).sum() * a.spread())
-    return w2(a, b)
-
-
-def _in_balance(stepper: Stepper, measure: Measure, tolerance: float) -> bool:
-    """Whether cells on a grid are a Gibbs state, and not one that leaks over a barrier."""
-    energy = stepper.flow.energy
-    if not (
-        isinstance(stepper, FixedMesh)
-        and isinstance(measure, Density)
-        and stepper.flow.brownian
-        and not energy.mean_field.obstacles
-    ):
-        return True
-    logs = (
-        energy.internal.log_volumes(measure.mesh.edges[-1])
-        - energy.cell_psi(measure) / energy.internal.temperature
-    )
-    gibbs = np.exp(logs - logs.max())
-    return bool(np.abs(gibbs / gibbs.sum() - measure.masses).sum() < max(tolerance, 1e-5))

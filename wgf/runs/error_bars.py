@@ -73,6 +73,14 @@ def error_bars(run: Trajectory) -> dict[str, Array]:
     return run.error_bars
 
 
+def complete_bars(run: Trajectory) -> None:
+    """Give a run the bars of a full study, in W2 too, if it lacks them and still has its job."""
+    errors = record_of(run).errors
+    wanting = errors is None or (errors.rough and not errors.causes)
+    if wanting and job_of(run) is not None and len(run.times):
+        estimate(run)
+
+
 def can_estimate(run: Trajectory) -> bool:
     """Whether a run's solver has the settings that its companions need."""
     return _lacks(run.solver, record_of(run)) is None

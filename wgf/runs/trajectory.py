@@ -225,7 +225,7 @@ def overview(runs: dict[str, Trajectory], verdict: str = "") -> "Figure":
     lines = {name: line for name, run in runs.items() if (line := run._record.on_line) is not None}
     header = next(iter(runs.values()))._record.header
     label, title = header.coordinate or "x", describe(header.problem) + (verdict and f": {verdict}")
-    planes = {
-        name: run.measures for name, run in runs.items() if run._record.header.space.size == 2
-    }
+    spaces = {name: run._record.header.space for name, run in runs.items()}
+    drawn = (name for name, s in spaces.items() if s.size == 2 or (s.size == 3 and s.is_box))
+    planes = {name: runs[name].measures for name in drawn}
     return flows.overview(runs, lines or planes, label, title)

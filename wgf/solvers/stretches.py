@@ -31,14 +31,16 @@ def _changes(first: Array, masses: Array, last: Array, steps: float) -> tuple[fl
 class Stretch(Saved):
     """The one that began at `time` with the `masses`, which then changed at the `pace` in L1.
 
-    `fastest` is the most that this has been. `alpha` is the rate of birth and death, and `floor` is
-    as in `dual_norm.squared_distance`.
+    `fastest` is the most that this has been. `alpha` is the rate of birth and death, and `floor`
+    and `smooth` are as in `dual_norm.squared_distance`.
     """
 
     saved = ("masses", "time", "pace", "fastest")
 
-    def __init__(self, masses: Array, alpha: float, floor: float = dual_norm.ROUND_OFF) -> None:
-        self.masses, self.alpha, self.floor = masses, alpha, floor
+    def __init__(
+        self, masses: Array, alpha: float, floor: float = dual_norm.ROUND_OFF, smooth: bool = False
+    ) -> None:
+        self.masses, self.alpha, self.floor, self.smooth = masses, alpha, floor, smooth
         self.time = self.pace = self.fastest = 0.0
 
     def is_due(self, masses: Array, time: float, change: Array, dt: float, rtol: float) -> bool:
@@ -60,7 +62,7 @@ class Stretch(Saved):
         if (span := time - self.time) <= 0:
             return 0.0
         first = cells.with_masses(self.masses)
-        moved = dual_norm.squared_distance(first, cells, self.alpha, self.floor)
+        moved = dual_norm.squared_distance(first, cells, self.alpha, self.floor, self.smooth)
         # A chord is too short where the pace changes. This is exact if it decays exponentially.
         if pace and self.pace and (x := min(abs(math.log(pace / self.pace)) / 2, 0.3)):
             moved *= x / math.tanh(x)

@@ -18,6 +18,9 @@ from wgf.terms.functional import Functional
 if TYPE_CHECKING:
     from wgf.stepping.solver import Solver
 
+#: That of the log of the slope, in a step that counts in the balance.
+_MOST_CHANGE = 0.25
+
 
 class Attempt(NamedTuple):
     """A step that has been computed, but not yet accepted.
@@ -132,7 +135,7 @@ class AdaptiveStepper(Controlled):
 
     def __init__(self, flow: Flow, duration: float, solver: "Solver", measure: Measure) -> None:
         super().__init__(flow, duration, solver)
-        self.measure, self.size = measure.on(flow.space), self.fixed_step or 1e-3 * duration
+        self.measure, self.size = measure.on(flow.space), self.fixed_step or 1e-7 * duration
         self.longest_step, self.fixed_step = self.fixed_step or math.inf, None
         self.dissipation = self.dissipation._replace(rate=float(flow.slope(self.measure, 0.0)))
         if self.longest_step < math.inf:  # Any finite error passes, and only NaN shortens a step.
@@ -148,10 +151,13 @@ class AdaptiveStepper(Controlled):
     def accept(self, end: Measure) -> None:
         flow, h, before = self.flow, self.time - self.earlier, self.measure
         self.measure = end = end.on(self.space)
-        if self.measured:
-            speed, rate = h * flow.speed(before, end, h), flow.slope(end, self.time)
-            self.dissipation = self.dissipation.after(self.time, speed, rate)
-            self.work += flow.work(before, end, self.earlier, self.time)
+        speed, rate = h * flow.speed(before, end, h), flow.slope(end, self.time)
+        change = abs(math.log((rate + 1e-300) / (self.dissipation.rate + 1e-300)))
+        self.dissipation = self.dissipation.after(self.time, speed, rate)
+        self.work += flow.work(before, end, self.earlier, self.time)
+        # A method of high order would take steps too long for the balance's rule, of order 2.
+        if self.longest_step == math.inf and speed > 1e-3 * self.dissipation.speed:
+            self.size = min(self.size, h * max(_MOST_CHANGE / (change + 1e-300), 0.5))
 
     def jump(self, later: float) -> None:
         self.work += self.flow.work(self.measure, self.measure, self.time, later)

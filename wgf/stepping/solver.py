@@ -130,8 +130,8 @@ class Solver(ABC):
         if cells is None:
             return 2 if mean_field.pairwise else 1
         # A finer grid takes more steps, too.
-        dense = mean_field.pairwise and mean_field.visits_cell_pairs()
-        return np.size(cells) * (2.5 if dense else 1.5)
+        dense, axes = mean_field.pairwise and mean_field.visits_cell_pairs(), np.size(cells)
+        return axes * (2 if dense else 1) + min(axes / 2, 1)
 
     def settings(self) -> dict[str, Any]:
         """Each setting by name."""

@@ -94,7 +94,7 @@ def compare(
                     continue
                 brief = solvers is None and goal.accuracy is None
                 others = (run for other, run in runs.items() if other != name)
-                patience = seconds_for(attempts[name], others) if brief else None
+                patience = seconds_for(runs[name], others) if brief else None
                 runs[name], shortfall = refine(
                     runs[name], goal, attempts[name], patience=patience, rough=False
                 )

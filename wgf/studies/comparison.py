@@ -11,8 +11,8 @@ import numpy as np
 from wgf.files import storage, writing
 from wgf.files.record import Bundle
 from wgf.flow.description import describe
-from wgf.runs.error_bars import estimate
-from wgf.runs.trajectory import Trajectory, job_of, overview, record_of, span
+from wgf.runs.error_bars import complete_bars
+from wgf.runs.trajectory import Trajectory, overview, record_of, span
 from wgf.studies.pairs import Check, Findings, Pair, examine, is_sampled, same_atoms
 from wgf.studies.verdict import Verdict, judge
 
@@ -53,10 +53,7 @@ class Comparison:
         self.runs = dict(zip(unique_names(map(str, names)), given))
         self.skipped: dict[str, str] = {}
         for run in given:
-            errors = record_of(run).errors
-            wanting = errors is None or (errors.rough and not errors.causes)
-            if wanting and job_of(run) is not None and len(run.times):
-                estimate(run)
+            complete_bars(run)
         self._findings = {
             (a, b): examine(self.runs[a], self.runs[b]) for a, b in combinations(self.runs, 2)
         }

@@ -15,9 +15,10 @@ from wgf.checks.watch import doubts_at, watched
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Measure
 from wgf.geometry.mesh import TOO_ROUGH, roughness
+from wgf.runs.accuracy import PATIENCE
 from wgf.runs.finish import Attempts
 from wgf.runs.remedies import warning_of, with_remedies
-from wgf.runs.trajectory import Trajectory, job_of, record_of
+from wgf.runs.trajectory import Trajectory, job_for, job_of, record_of
 from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
@@ -40,12 +41,14 @@ _ON_A_LINE, _ELSEWHERE = 3.0, 30.0
 _COLD_GRID = 6.0
 
 
-def seconds_for(attempts: Attempts, runs: Iterable[Trajectory]) -> float:
-    """How long to wait for a finer run of a default solver, given the other `runs` so far."""
-    sound = sum(not record_of(run).causes for run in runs)
-    if attempts.job.flow.line is None:
-        return _ELSEWHERE * (1 if sound >= 2 else 2)
-    return _ON_A_LINE * (1 if sound >= 2 else 5)
+def seconds_for(run: Trajectory, others: Iterable[Trajectory]) -> float:
+    """How long to wait for a finer run of a default solver, given the other runs so far."""
+    sound = [other for other in others if not record_of(other).causes]
+    if job_for(run).flow.line is not None:
+        return _ON_A_LINE * (1 if len(sound) >= 2 else 5)
+    if isinstance(run.solver, FiniteVolume) and all(map(is_sampled, sound)):
+        return PATIENCE  # There is no verdict without it.
+    return _ELSEWHERE * (1 if len(sound) >= 2 else 2)
 
 
 def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
@@ -140,6 +143,6 @@ def _refined(attempts: Attempts, run: Trajectory) -> Trajectory:
     else:
         finer = solver.refined(_FINER)
     try:
-        return attempts.run(finer, job_of(run), most_seconds=seconds_for(attempts, []))
+        return attempts.run(finer, job_of(run), most_seconds=seconds_for(run, []))
     except (SolverError, TooLarge, Unsuitable):
         return run

@@ -13,18 +13,16 @@ import itertools
 import logging
 import re
 import reprlib
-import site
 import sys
-import sysconfig
 from collections import Counter
-from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from wgf._base.code import instructions, is_installed
 from wgf._base.functions import ByValue
 from wgf._base.version import VERSION
 from wgf.activations.activation import Activation
@@ -57,8 +55,8 @@ def fingerprint(function: Any) -> dict[str, str]:
     """All that decides a function's results, as far as can be seen, under names for a message."""
     parts = {"the version of Python": "{}.{}".format(*sys.version_info)}
     parts[LIBRARY] = VERSION
-    if isinstance(function, FunctionType) and not _is_installed(function):
-        parts["its code"] = _hash(_instructions(function.__code__))
+    if isinstance(function, FunctionType) and not _is_exported(function):
+        parts["its code"] = _hash(_behaviour(function.__code__))
         inputs = _inputs(function)
     else:
         inputs = {"the callable": function}
@@ -92,21 +90,16 @@ def _hash(form: Any) -> str:
     return hashlib.sha256(ascii(form).encode()).hexdigest()[:32]
 
 
-@cache
-def _library_folders() -> tuple[str, ...]:
-    return sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
-
-
 def _is_library(name: str | None) -> bool:
     """Whether a module is installed software, as opposed to the user's own work."""
     if name is None or name == "__main__":
         return False
     if name.partition(".")[0] in ("wgf", *sys.builtin_module_names):
         return True
-    return (getattr(sys.modules.get(name), "__file__", None) or "").startswith(_library_folders())
+    return is_installed(getattr(sys.modules.get(name), "__file__", None) or "")
 
 
-def _is_installed(value: Any) -> bool:
+def _is_exported(value: Any) -> bool:
     """Whether a library exports this very function or class, so that its name identifies it."""
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     if not (isinstance(module, str) and isinstance(name, str) and _is_library(module)):
@@ -117,7 +110,7 @@ def _is_installed(value: Any) -> bool:
     return found is value
 
 
-def _instructions(code: CodeType) -> list[Any]:
+def _behaviour(code: CodeType) -> list[Any]:
     """What code does, without its place, comments or docstring."""
     form: list[Any] = [code.co_varnames, code.co_argcount, code.co_exceptiontable]
     for step in dis.get_instructions(code):
@@ -127,16 +120,9 @@ def _instructions(code: CodeType) -> list[Any]:
     return form
 
 
-def _steps(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _steps(constant)
-
-
 def _inputs(function: FunctionType) -> dict[str, Any]:
     """The defaults, globals and enclosed variables that a function reads."""
-    steps = list(_steps(function.__code__))
+    steps = list(instructions(function.__code__))
     names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
     found = {name: function.__globals__[name] for name in names if name in function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
@@ -200,21 +186,21 @@ class _Hasher:
             self.modules.append(value)
             return "module", value.__name__
         if isinstance(value, CodeType):
-            return _instructions(value)
+            return _behaviour(value)
         # Every frozen SciPy law refers to NumPy's global generator, which each process seeds anew.
         if value is np.random.mtrand._rand or isinstance(value, logging.Logger):
             return kind.__name__
-        if callable(value) and _is_installed(value):
+        if callable(value) and _is_exported(value):
             return "installed", value.__module__.partition(".")[0], value.__qualname__
         if isinstance(value, FunctionType):
-            return _instructions(value.__code__), self.digest(_inputs(value))
+            return _behaviour(value.__code__), self.digest(_inputs(value))
         if isinstance(value, type):
             return value.__name__, self.digest((value.__bases__, _members(value)))
         if isinstance(value, property | cached_property):
             return self.digest(value.fget if isinstance(value, property) else value.func)
         if isinstance(value, MethodType):
             return "method", self.digest((value.__func__, value.__self__))
-        if hasattr(value, "__wrapped__") and _is_installed(kind):  # numba.njit, functools.cache
+        if hasattr(value, "__wrapped__") and _is_exported(kind):  # numba.njit, functools.cache
             return kind.__name__, self.digest(value.__wrapped__)
         if isinstance(value, Activation):  # Not its tables, which grow as it is used.
             own = [] if value.known else list(filter(callable, vars(value).values()))

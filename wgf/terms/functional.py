@@ -98,6 +98,10 @@ class Functional(Traits, ABC):
         """The term as it is at this time."""
         return self
 
+    def parts(self) -> "list[Functional]":
+        """The terms whose sum it is."""
+        return [self]
+
     def driven_part(self) -> "Functional":
         """The terms of it that depend on time."""
         return self if self.driven else Zero()
@@ -303,6 +307,9 @@ class Sum(Functional):
 
     def at(self, time: float) -> Functional:
         return Sum([term.at(time) for term in self.terms], self._added) if self.driven else self
+
+    def parts(self) -> list[Functional]:
+        return [part for term in self.terms for part in term.parts()]
 
     def driven_part(self) -> Functional:
         return Sum([term for term in self.terms if term.driven])

@@ -86,6 +86,7 @@ class Companions:
         rows, measures, steps, crossing = [], {}, [], None
         with muted(), interrupts() as heed:
             march = March(self.job, solver, Watch, measured=False)
+            line = symmetry.onto_line(march.stepper.space, march.stepper.flow.reduction.coordinate)
             march.report = lambda now: heed()
             march.stops = march.stops if stops is None else stops - start
             for k, target in enumerate(
@@ -97,8 +98,8 @@ class Companions:
                     frame = march.reach(target)[1]
                 rows.append(march.quantities(frame))
                 steps.append(frame.steps or march.stepper.steps)
-                if k in wanted and (line := _on_line(frame.measure, march.stepper.flow)):
-                    measures[k] = line
+                if k in wanted and line is not None:
+                    measures[k] = line(frame.measure)
             if march.until is not None:  # It crosses later, perhaps even after the job's end.
                 reached, frame = march.reach(float(march.elapsed[-1]))
                 if not march.has_crossed(frame):
@@ -116,14 +117,6 @@ class Companions:
         gaps = gaps.copy()
         gaps[between] = widened(gaps[between])
         return gaps
-
-
-def _on_line(measure: Measure, flow: Flow) -> Measure | None:
-    if measure.coordinates == 1:
-        return measure
-    if (coordinate := flow.reduction.coordinate) is None or symmetry.size(coordinate) > 1:
-        return None
-    return symmetry.project(measure, coordinate, None)
 
 
 def _with_crossing(values: Array, there: Array | list[float], time: float) -> Array:

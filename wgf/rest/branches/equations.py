@@ -16,6 +16,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.flow.gibbs import Gibbs, gibbs, second_variation
 from wgf.rest.branches.family import Family, Member
+from wgf.rest.newton import newton
 
 #: The most columns of Q. Only a U with a kink or a narrow feature needs so many.
 _MOST_MODES = 128
@@ -176,24 +177,18 @@ class Point:
 
     def improved(self, normal: Array | None, steps: int) -> "Point | None":
         """Where Newton's method ends or stalls. None if it leaves the span."""
-        point = self
-        for _ in range(steps):
-            if not _SOLVED < point.defect < np.inf:
-                break
-            across = np.eye(len(self.y))[-1] if normal is None else normal
+        across = np.eye(len(self.y))[-1] if normal is None else normal
+
+        def step(point: Point) -> Array | None:
             change = point.solve(across, np.append(-point.residual, 0))
             change[-1] *= normal is not None
-            if not (abs(change[-1]) < 0.1 and abs(point.share + change[-1] - 0.5) < 0.501):
-                return None
-            for damping in (1, 0.4, 0.1, 0.02):
-                if (
-                    trial := Point(self.equations, point.y + damping * change)
-                ).defect < point.defect:
-                    break
-            else:
-                break
-            point = trial
-        return point
+            within = abs(change[-1]) < 0.1 and abs(point.share + change[-1] - 0.5) < 0.501
+            return change if within else None
+
+        return newton(self, step, _SOLVED, steps)
+
+    def moved(self, change: Array) -> "Point":
+        return Point(self.equations, self.y + change)
 
     def slid(self) -> "Point | None":
         """A state at whatever share least squares leads to from here, if it leads to one.

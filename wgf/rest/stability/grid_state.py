@@ -9,6 +9,7 @@ from wgf.geometry.grid import density_on, rebinned
 from wgf.geometry.measures import Density
 from wgf.geometry.mesh import TOO_ROUGH, Edges, roughness
 from wgf.rest import grid_certificate
+from wgf.rest.newton import newton
 from wgf.rest.stability.spectrum import NotAtRest
 
 #: Where the density can vanish, this share of its peak counts as none.
@@ -100,41 +101,41 @@ class GridState:
                 "stability wgf.Atoms, as stationary or Particles makes them."
             )
 
+    def polish(self, steps: int) -> bool:
+        """Bring it to rest by Newton's method, and say whether that has converged."""
+        first = _Guess(self, self.psi)
+        last = newton(first, _Guess.full_step, 1e-13, steps * self.flow.diffusive) or first
+        self.psi, self.state = last.psi, last.state
+        return last.defect < 1e-11
+
+
+class _Guess:
+    """A Psi, its Gibbs state, and the `gap` to the Psi which that state produces."""
+
+    def __init__(self, grid: GridState, psi: Array) -> None:
+        self.grid, self.psi, self.state = grid, psi, grid._state(psi)
+        produced = grid._psi(self.state.masses)
+        self.gap = np.subtract(produced, psi, where=grid.open, out=np.zeros(psi.shape))
+        near = np.abs(self.state.masses - grid.state.masses).sum() < 0.1
+        self.defect = float(np.abs(self._response(self.gap)).sum()) if near else np.inf
+
+    def moved(self, change: Array) -> "_Guess":
+        return _Guess(self.grid, self.psi + change)
+
     def _response(self, change: Array) -> Array:
         """The mass that each cell loses when Psi rises by this much."""
-        capacities, labels = self.state.capacities, np.maximum(self.clumps.labels, 0)
+        capacities, labels = self.state.capacities, np.maximum(self.grid.clumps.labels, 0)
         sums = lambda values: np.bincount(labels.ravel(), values.ravel())
         return capacities * (change - (sums(capacities * change) / sums(capacities))[labels])
 
-    def polish(self, steps: int) -> bool:
-        """Newton's method on psi = Psi(gibbs(psi)), which finds an unstable state too.
-
-        Returns whether it has converged.
-        """
+    def full_step(self) -> Array:
         from scipy.sparse.linalg import LinearOperator, gmres
 
-        shape, first = self.psi.shape, self.state.masses
-
-        def defect(psi: Array, state: Gibbs) -> tuple[Array, float]:
-            gap = np.subtract(self._psi(state.masses), psi, where=self.open, out=np.zeros(shape))
-            return gap, float(np.abs(self._response(gap)).sum())
-
-        gap, size = defect(self.psi, self.state)
-        for _ in range(steps if self.flow.diffusive else 0):
-            if size < 1e-13:
-                break
-            quadratic = self.flow.energy.mean_field.quadratic
-            hessian = second_variation(self.form, self.state.masses, quadratic)
-            product = lambda v, H=hessian: v + H(self._response(v.reshape(shape))).ravel()
-            jacobian = LinearOperator((gap.size,) * 2, product, dtype=float)
-            step = gmres(jacobian, gap.ravel(), rtol=1e-4, restart=40, maxiter=1)[0]
-            psi = self.psi + step.reshape(shape)
-            state = self._state(psi)
-            gap, smaller = defect(psi, state)
-            if not (smaller < size and np.abs(state.masses - first).sum() < 0.1):
-                break
-            self.psi, self.state, size = psi, state, smaller
-        return size < 1e-11
+        shape, quadratic = self.psi.shape, self.grid.flow.energy.mean_field.quadratic
+        hessian = second_variation(self.grid.form, self.state.masses, quadratic)
+        product = lambda v: v + hessian(self._response(v.reshape(shape))).ravel()
+        jacobian = LinearOperator((self.gap.size,) * 2, product, dtype=float)
+        return gmres(jacobian, self.gap.ravel(), rtol=1e-4, restart=40, maxiter=1)[0].reshape(shape)
 
 
 def _without_atoms(given: Density) -> Density:

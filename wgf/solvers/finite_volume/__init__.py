@@ -66,6 +66,12 @@ class FiniteVolume(Solver):
     def order_in_time(self, flow: Flow) -> float:
         return 2 if self.step else 3
 
+    def is_regular(self, flow: Flow) -> bool:
+        # A convolution's singularity falls alike on every cell, and diffusion leaves no fronts.
+        parts = flow.energy.mean_field.parts()
+        alike = flow.brownian and all(part.convolves or part.smooth for part in parts)
+        return alike or super().is_regular(flow)
+
     def obstacle(self, flow: Flow) -> str | None:
         energy = flow.energy
         if energy.internal.capped:

@@ -84,7 +84,7 @@ class GeneralSteps(FixedMesh, Controlled):
         self.history, self.size = History(masses.shape, ORDER), self.first_size
         self.forecasts_psi = terms.quadratic and not (terms.driven or terms.obstacles)
         self.psis = History(masses.shape if self.forecasts_psi else (0,), ORDER)
-        self.stretch = Stretch(masses, flow.birth_death)
+        self.stretch = Stretch(masses, flow.birth_death, smooth=flow.brownian)
         self.seeds = tails.seeds(flow, masses, tails.LEAST, floored=masses.ndim > 1)
         self.held = np.array([self._extent(masses)] * (ORDER + 1))
         self._part = lru_cache(2)(self._cells_between)
