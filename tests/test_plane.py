@@ -237,7 +237,7 @@ def test_forecasts_in_a_box_give_the_steps_of_those_on_the_whole_grid(space, p, 
     )
     last = lambda: quietly(solve, problem, FiniteVolume(60, rtol=1e-4), [0.5])
     boxed = last()
-    monkeypatch.setattr(general.GeneralSteps, "_box", lambda *_: (slice(0, 60), slice(0, 60)))
+    monkeypatch.setattr(general.GeneralSteps, "_box", lambda it, _: it._between((0, 60), (0, 60)))
     whole = last()
     assert np.abs(boxed.measures[-1].masses - whole.measures[-1].masses).sum() < 2e-5
     assert abs(boxed.steps - whole.steps) <= 1

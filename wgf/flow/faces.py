@@ -6,10 +6,11 @@ That is the sum over faces of (a density at the face) (the rise of phi)^2 (the c
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.jit import helper, in_place_kernel
+from wgf._base.jit import helper, kernel
 from wgf.flow.internal_energy import InternalEnergy
 from wgf.geometry.measures import Cells, Density
 from wgf.geometry.mesh import Mesh, after
+from wgf.geometry.stencil import shift
 
 
 @helper
@@ -28,57 +29,61 @@ def upwind_dissipation(left: float, right: float, between: float, rise: float) -
     return min(between, 2 * (left if rise < 0 else right)) * rise * rise
 
 
-@in_place_kernel
-def _fitted(
-    a: Array, b: Array, ratios: Array, rises: Array, conductances: Array, T: float
+@kernel
+def _dissipated(
+    rho: Array, phi: Array, shape: Array, conductances: Array, T: float, extra: Array
 ) -> float:
-    total = 0.0
-    for j in range(len(a)):
-        total += conductances[j] * fitted_dissipation(a[j], b[j], ratios[j], rises[j], T)
-    return total
+    """Over flat arrays. If T > 0, rho is the root of the density and `extra` a row of its log.
 
-
-@in_place_kernel
-def _upwind(left: Array, right: Array, between: Array, rises: Array, conductances: Array) -> float:
-    """An empty `between` stands for the plain mean."""
-    total, given = 0.0, len(between) > 0
-    for j in range(len(left)):
-        mean = between[j] if given else (left[j] + right[j]) / 2
-        total += conductances[j] * upwind_dissipation(left[j], right[j], mean, rises[j])
+    Otherwise `extra` has each axis' densities at the faces, or no rows for their plain means.
+    """
+    total, work = 0.0, np.empty((3, len(rho)))
+    next_rho, next_phi, spare = work[0], work[1], work[2]
+    for k in range(len(shape)):
+        shift(rho, shape, k, True, next_rho)
+        shift(phi, shape, k, True, next_phi)
+        c = conductances[k]
+        if T:
+            logs = extra[0]
+            shift(logs, shape, k, True, spare)
+            for j in range(len(rho)):
+                ratio, rise = spare[j] - logs[j], next_phi[j] - phi[j]
+                total += c[j] * fitted_dissipation(rho[j], next_rho[j], ratio, rise, T)
+            continue
+        for j in range(len(rho)):
+            spare[j] = (rho[j] + next_rho[j]) / 2
+        between = extra[k] if len(extra) else spare
+        for j in range(len(rho)):
+            rise = next_phi[j] - phi[j]
+            total += c[j] * upwind_dissipation(rho[j], next_rho[j], between[j], rise)
     return total
 
 
 def transport_slope(internal: InternalEnergy, cells: Density, psi: Array) -> float:
     """From the mean of Psi over each cell. No mass crosses a face of an obstacle."""
-    T, total = internal.temperature, 0.0
+    T = internal.temperature
     if internal.volume is not None:
         psi = psi - T * internal.log_volumes(cells.mesh.edges[-1])
-    mesh, rho, phi = _with_empty_ends(cells, psi)
+    mesh, rho, phi = _with_empty_ends(cells, np.ascontiguousarray(psi))
     conductances = mesh.conductances
-    if phi.max() == np.inf:
-        closed = phi == np.inf
-        conductances = [c * ~(closed | after(closed, k)) for k, c in enumerate(conductances)]
+    if (closed := phi == np.inf).any():
+        conductances = conductances * ~(closed | [after(closed, k) for k in range(phi.ndim)])
         phi = np.where(closed, 0.0, phi)
-    fitted, unbounded = T and internal.linear, internal.tables or (T and internal.exponent < 1)
+    fitted, extra = T * internal.linear, np.empty(0)
     if fitted:
-        logs, rho = np.log(np.maximum(rho, 1e-300)), np.sqrt(rho)
-    elif unbounded:
+        extra, rho = np.log(np.maximum(rho, 1e-300)), np.sqrt(rho)
+    elif internal.tables or (T and internal.exponent < 1):
         # Less than this is round-off, in a start's masses.
         local = internal.local(floored := np.maximum(rho, 1e-16 * rho.max()))
         phi, diffusivity = phi + local.chemical_potential, local.diffusivity + 1e-100
-        weighted = np.sqrt(floored) * diffusivity
+        # The mean of sqrt(rho) as f' runs across the face, exact for any power.
+        weighted, axes = np.sqrt(floored) * diffusivity, range(rho.ndim)
+        extra = np.array([_log_mean(weighted, k) / _log_mean(diffusivity, k) for k in axes]) ** 2
     elif T:
         phi = phi + internal.chemical_potential(rho)
-    for k, conductance in enumerate(conductances):
-        sides, rises = (rho.ravel(), after(rho, k).ravel()), (after(phi, k) - phi).ravel()
-        if fitted:
-            total += _fitted(*sides, (after(logs, k) - logs).ravel(), rises, conductance.ravel(), T)
-            continue
-        between = np.empty(0)
-        if unbounded:  # The mean of sqrt(rho) as f' runs across the face, exact for any power.
-            between = (_log_mean(weighted, k) / _log_mean(diffusivity, k)).ravel() ** 2
-        total += _upwind(*sides, between, rises, conductance.ravel())
-    return total
+    rows = lambda values: values.reshape(-1, rho.size)
+    flat = rho.ravel(), phi.ravel(), np.array(rho.shape)
+    return _dissipated(*flat, rows(conductances), float(fitted), rows(extra))
 
 
 def slope_at_rest(internal: InternalEnergy, cells: Density) -> float:

@@ -113,9 +113,10 @@ class InternalEnergy:
 
     def entropy(self, cells: Density) -> float:
         """What the temperature multiplies. It is infinite if a cell with mass has no width."""
-        held, p = cells.masses > 0, self.exponent
-        if p > 1:
-            return dot(cells.masses.ravel(), cells.density.ravel() ** (p - 1)) / (p - 1)
+        if (p := self.exponent) > 1:
+            density = cells.density.ravel()
+            return dot(cells.masses.ravel(), density if p == 2 else density ** (p - 1)) / (p - 1)
+        held = cells.masses > 0
         if p == 1:
             volumes = np.broadcast_to(self.log_volumes(cells.mesh.edges[-1]), held.shape)
             terms = np.log(cells.density[held]) - volumes[held]

@@ -7,10 +7,13 @@ midpoint, so its relative error is of second order in the distance. It needs onl
 
 import numpy as np
 
+from wgf._base.checks import Array
+from wgf._base.jit import kernel
 from wgf.geometry import fisher_rao
 from wgf.geometry.measures import Cells, Density
 from wgf.geometry.mesh import after
 from wgf.geometry.space import dot
+from wgf.geometry.stencil import close_last_faces, shift
 from wgf.numerics import multigrid
 
 ROUND_OFF = 1e-13
@@ -27,17 +30,48 @@ def squared_distance(
     """
     if isinstance(a, Cells) and isinstance(b, Cells):
         return fisher_rao.between_cells(a, b, alpha) if alpha else _on_a_line(a, b, floor)
-    box = a.mesh.occupied(total := a.masses + b.masses, 1e-7 * floor * a.masses.max(), 2)
-    mean, load = total[box] / 2, b.masses[box] - a.masses[box]
-    mean += floor * mean.max()
-    links = np.empty((mean.ndim, *mean.shape))
-    for k, axis in enumerate(a.mesh.axes):
-        both = mean + (beside := after(mean, k))
-        both = (both + 4 * np.sqrt(mean * beside)) / 3 if smooth else both
-        np.multiply(both, axis.mobility / (2 * axis.width**2), links[k])
-        links[k].swapaxes(0, k)[-1] *= axis.periodic and mean.shape[k] > 1
-    diagonal = mean * max(alpha, 1e-12 * links.sum())
-    return multigrid.inverse_norm(diagonal, links, load - load.sum() * mean, 4e-4, 60)
+    box = a.mesh.occupied(a.masses + b.masses, 1e-7 * floor * a.masses.max(), 2)
+    first, last = a.masses[box], b.masses[box]
+    shape, mesh = first.shape, a.mesh
+    grid = np.array(shape), mesh.rings, mesh.rates
+    rows = _system(first.ravel(), last.ravel(), *grid, float(alpha), floor, smooth).reshape(
+        -1, *shape
+    )
+    return multigrid.inverse_norm(rows[0], rows[2:], rows[1], 4e-4, 60)
+
+
+@kernel
+def _system(
+    a: Array,
+    b: Array,
+    shape: Array,
+    rings: Array,
+    rates: Array,
+    alpha: float,
+    floor: float,
+    smooth: bool,
+) -> Array:
+    """As rows: the diagonal, the load, and the links along each axis."""
+    rows, most, net, total = np.empty((2 + len(shape), len(a))), 0.0, 0.0, 0.0
+    mean, load = rows[0], rows[1]
+    for i in range(len(a)):
+        most, net = max(most, a[i] + b[i]), net + b[i] - a[i]
+    for i in range(len(a)):
+        mean[i] = (a[i] + b[i] + floor * most) / 2
+        load[i] = b[i] - a[i] - net * mean[i]
+    for k in range(len(shape)):
+        links = rows[2 + k]
+        shift(mean, shape, k, True, links)
+        for i in range(len(a)):
+            both = mean[i] + links[i]
+            both = (both + 4 * np.sqrt(mean[i] * links[i])) / 3 if smooth else both
+            links[i] = rates[k] * both / 2
+            total += links[i]
+        if not rings[k] or shape[k] == 1:
+            close_last_faces(links, shape, k)
+    for i in range(len(a)):
+        mean[i] *= max(alpha, 1e-12 * total)
+    return rows
 
 
 def _on_a_line(a: Cells, b: Cells, floor: float) -> float:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.geometry.measures import Cells, Density, as_probabilities, trusted_cells
-from wgf.geometry.mesh import Edges, cell_nodes, other_axes, product_points
+from wgf.geometry.mesh import Edges, cell_nodes, product_points
 from wgf.geometry.rectangles import Torus
 from wgf.geometry.space import GRID_DIMENSIONS, Space, as_space
 
@@ -72,8 +72,8 @@ class Grid(Density):
         """The law of one coordinate, counted from 0."""
         line = (self.space.axes or ())[axis] if self.space else None
         space = Torus(line.high) if line and line.periodic else None
-        masses = self.masses.sum(other_axes(axis % self.coordinates, self.coordinates))
-        return trusted_cells(self.edges[axis], masses, space)
+        each = [*range(self.coordinates)]
+        return trusted_cells(self.edges[axis], np.einsum(self.masses, each, [each[axis]]), space)
 
     def nodes(self) -> tuple[Array, Array]:
         nodes, shares = zip(*map(cell_nodes, self.edges))

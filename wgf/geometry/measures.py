@@ -195,7 +195,7 @@ class Density(Measure):
     @property
     def density(self) -> Array:
         """Mass over volume, for each cell."""
-        if min(widths.min() for widths in self.mesh.widths) > 1e-100:
+        if self.mesh.has_no_sliver:
             return self.masses / self.volumes
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self.masses > 0, self.masses / self.volumes, 0.0)

@@ -13,6 +13,7 @@ from numpy.polynomial.legendre import leggauss
 
 from wgf._base.checks import Array
 from wgf.geometry.space import Axis, Space
+from wgf.geometry.stencil import ranges_above
 
 #: The edges along each axis.
 Edges = tuple[Array, ...]
@@ -51,6 +52,21 @@ class Mesh:
         ]
 
     @cached_property
+    def rings(self) -> Array:
+        """Whether each axis closes one."""
+        return np.array([axis.periodic for axis in self.axes])
+
+    @cached_property
+    def rates(self) -> Array:
+        """Along each axis of even cells, the mobility over the squared width."""
+        return np.array([axis.mobility / axis.width**2 for axis in self.axes])
+
+    @cached_property
+    def has_no_sliver(self) -> bool:
+        """Whether every cell has a width. A moving one may not."""
+        return min(widths.min() for widths in self.widths) > 1e-100
+
+    @cached_property
     def widths(self) -> list[Array]:
         """Of the cells along each axis."""
         return [x[1:] - x[:-1] for x in self.edges]
@@ -66,7 +82,7 @@ class Mesh:
         return float(np.prod([axis.width for axis in self.axes]))
 
     @cached_property
-    def conductances(self) -> list[Array]:
+    def conductances(self) -> Array:
         """For each axis, each face's area times the mobility, over the distance across it."""
         found = []
         for k, (widths, axis) in enumerate(zip(self.widths, self.axes)):
@@ -75,7 +91,7 @@ class Mesh:
             found.append(
                 reduce(np.multiply.outer, [*self.widths[:k], across, *self.widths[k + 1 :]])
             )
-        return found
+        return np.array(found)
 
     def faces(self) -> tuple[Array, Array, Array]:
         """As flat lists: the two cells of each face but the walls', and its conductance."""
@@ -90,15 +106,14 @@ class Mesh:
 
     def occupied(self, masses: Array, least: float, margin: int = 0) -> Part:
         """The least box that has every mass above `least`, and a margin. Rings are kept whole."""
-        held, box = ~(masses <= least), []
-        for k, (count, axis) in enumerate(zip(masses.shape, self.axes)):
-            used = np.flatnonzero(held.any(other_axes(k, masses.ndim)))
-            if axis.periodic or not len(used):
-                box.append(slice(0, count))
-            else:
-                low, high = int(used[0]) - margin, int(used[-1]) + 1 + margin
-                box.append(slice(max(low, 0), min(high, count)))
-        return tuple(box)
+        return tuple(
+            slice(0, count)
+            if axis.periodic or low >= high
+            else slice(max(low - margin, 0), min(high + margin, count))
+            for (low, high), count, axis in zip(
+                ranges_above(masses, least), masses.shape, self.axes
+            )
+        )
 
 
 def other_axes(axis: int, dimension: int) -> tuple[int, ...]:

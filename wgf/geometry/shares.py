@@ -35,8 +35,7 @@ def repay(masses: Array, mesh: Mesh) -> None:
     Nearby cells pay each debt in proportion to what they have, so the mass stays where it is. The
     masses may be those of a box within the mesh.
     """
-    rings = np.array([axis.periodic for axis in mesh.axes])
-    _repay(masses.reshape(-1), np.array(masses.shape), rings)
+    _repay(masses.reshape(-1), np.array(masses.shape), mesh.rings)
 
 
 @helper

@@ -44,7 +44,10 @@ def pair_means(U: OnOffsets, widths: Sequence[float], counts: Sequence[int], pan
         near, panels = np.minimum(counts, _NEAR).tolist(), panels // max(len(counts) - 1, 1) ** 2
         rules = [_half_rule(count, panels, 8) for count in near]
         middle = tuple(slice(count - few, count + few - 1) for count, few in zip(counts, near))
-        means[middle] = _by_rules(U, widths, near, rules)
+        better = _by_rules(U, widths, near, rules)
+        # A smooth U gains nothing, and would lose its low rank.
+        if np.abs(better - means[middle]).max() > 1e-8 * np.ptp(means):
+            means[middle] = better
     return means
 
 

@@ -76,11 +76,21 @@ def inverse_norm(diagonal: Array, links: Array, load: Array, rtol: float, most: 
 def _system(diagonal: Array, forward: Array, back: Array) -> tuple[Array, Array]:
     """The grids of the finest level, and its shape. A line is one row of a plane."""
     shape = np.array(np.atleast_2d(diagonal).shape)
-    grids = np.empty((_FORWARD + 2 * len(shape), diagonal.size // shape[-1], shape[-1]))
-    whole, first = grids.reshape(-1, *diagonal.shape), len(grids) - 2 * diagonal.ndim
-    whole[_DIAGONAL], whole[_FORWARD:first] = diagonal, 0.0
-    whole[first::2], whole[first + 1 :: 2] = forward, back
-    return grids, shape
+    faces = (x.reshape(diagonal.ndim, -1) for x in (forward, back))
+    return _stacked(diagonal.ravel(), *faces, shape), shape
+
+
+@kernel
+def _stacked(diagonal: Array, forward: Array, back: Array, shape: Array) -> Array:
+    grids = np.empty((_FORWARD + 2 * len(shape), len(diagonal)))
+    first = len(grids) - 2 * len(forward)
+    copy(diagonal, grids[_DIAGONAL])
+    for grid in range(_FORWARD, len(grids)):
+        if grid < first:
+            grids[grid].fill(0.0)
+        else:
+            copy((back if (grid - first) % 2 else forward)[(grid - first) // 2], grids[grid])
+    return grids.reshape(len(grids), -1, shape[-1])
 
 
 @array_helper

@@ -9,7 +9,6 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.jit import helper, in_place_kernel
-from wgf.geometry.mesh import Part
 from wgf.stepping.saved import Saved
 
 
@@ -68,16 +67,13 @@ class History(Saved):
         found, step = weights(self.sizes, dt, states, implicit)
         return np.concatenate((found[-self.newest :], found[: -self.newest])), step
 
-    def combined(self, weights: Array, part: Part = ()) -> Array:
-        """The sum of the changes with these weights, or with each row of them, within a part."""
-        changes = self.changes[:, *part]
-        sums = weights @ changes.reshape(self.depth, -1)
-        return sums.reshape(weights.shape[:-1] + changes.shape[1:])
+    def combined(self, weights: Array) -> Array:
+        """The sum of the changes with these weights."""
+        return (weights @ self.changes.reshape(self.depth, -1)).reshape(self.changes.shape[1:])
 
-    def push(self, change: Array, dt: float, part: Part = ()) -> None:
-        """Add a step, which changed nothing outside the part."""
+    def push(self, change: Array, dt: float) -> None:
+        """Add a step."""
         self.newest = (self.newest - 1) % self.depth
-        if change.shape != self.changes.shape[1:]:
-            self.changes[self.newest] = 0.0
-        self.changes[self.newest][part] = change
-        self.sizes, self.known = np.append(dt, self.sizes[:-1]), min(self.known + 1, self.depth)
+        self.changes[self.newest] = change
+        self.sizes[1:], self.sizes[0] = self.sizes[:-1], dt
+        self.known = min(self.known + 1, self.depth)

@@ -19,9 +19,10 @@ The helpers take a pair of flat arrays for each quantity: its values before the 
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.jit import helper, in_place_kernel
+from wgf._base.jit import helper, kernel
 from wgf.flow.internal_energy import InternalEnergy
 from wgf.geometry.mesh import Mesh, after
+from wgf.geometry.stencil import close_last_faces, shift, stride_of
 
 Sides = tuple[Array, Array]
 #: Cells beyond the last with this much mass sit a step out, and keep what they have.
@@ -40,9 +41,9 @@ def limited_slopes(before: Array, m: Array, after: Array, out: Array) -> None:
 
 
 @helper
-def slope_at_a_wall(m: Array, inner: Array) -> Array:
+def slope_at_a_wall(m: float, inner: float) -> float:
     """The same toward the `inner` cell: one-sided, within what keeps both faces positive."""
-    return np.minimum(1.0, (inner - m) / (2 * m + 1e-300))
+    return min(1.0, (inner - m) / (2 * m + 1e-300))
 
 
 @helper
@@ -93,35 +94,52 @@ def upwind_rates(
         back[j] = factor * (stiffness * a + max(-fall, 0.0))
 
 
-_slopes, _fitted, _upwind = map(in_place_kernel, (limited_slopes, fitted_rates, upwind_rates))
-
-
 def fluxes(internal: InternalEnergy, mesh: Mesh, masses: Array, phi: Array, dt: float) -> Array:
     """The masses that go forward and back across each face in a time, of shape (2, axes, *cells).
 
     The masses must be positive, and may be those of a box within the mesh.
     """
-    found, slopes = np.empty((2, masses.ndim, *masses.shape)), np.empty(masses.shape)
-    upwind = internal.porous or not (internal.temperature or internal.tables)
-    if upwind:
-        pressure = internal.chemical_potential(masses / mesh.volume)
-    for k, axis in enumerate(mesh.axes):
-        sides = lambda values, k=k: (values.ravel(), after(values, k).ravel())
-        m, (forward, back) = sides(masses), found[:, k].reshape(2, -1)
-        _slopes(after(masses, k, -1).ravel(), *m, slopes.ravel())
-        lines, ends = masses.swapaxes(0, k), slopes.swapaxes(0, k)
-        if not axis.periodic and len(lines) > 1:
-            ends[0] = slope_at_a_wall(lines[0], lines[1])
-            ends[-1] = -slope_at_a_wall(lines[-1], lines[-2])
-        rest = sides(phi), sides(slopes), dt * axis.mobility / axis.width**2, forward, back
-        if upwind:
-            _upwind(float(internal.exponent), m, sides(pressure), *rest)
+    grid = masses.ravel(), phi.ravel(), np.array(masses.shape), mesh.rings, dt * mesh.rates
+    if internal.porous or not (internal.temperature or internal.tables):
+        pressure = internal.chemical_potential(masses / mesh.volume).reshape(1, -1)
+        found = _fluxes(*grid, float(internal.exponent), pressure)
+    else:
+        each = [_face_diffusivity(internal, masses, mesh.volume, k) for k in range(masses.ndim)]
+        found = _fluxes(*grid, 0.0, np.reshape(each, (masses.ndim, -1)))
+    return found.reshape(2, masses.ndim, *masses.shape)
+
+
+@kernel
+def _fluxes(
+    m: Array, phi: Array, shape: Array, rings: Array, scales: Array, p: float, law: Array
+) -> Array:
+    """`law` has a row of the pressure for the power p; or if that is 0, each axis' diffusivity."""
+    found, work = np.empty((2, len(shape), len(m))), np.empty((5, len(m)))
+    next_m, next_phi, slopes, next_slopes, spare = work[0], work[1], work[2], work[3], work[4]
+    for k in range(len(shape)):
+        forward, back, walled = found[0, k], found[1, k], not rings[k] or shape[k] == 1
+        shift(m, shape, k, True, next_m)
+        shift(m, shape, k, False, spare)
+        limited_slopes(spare, m, next_m, slopes)
+        stride = stride_of(shape, k)
+        across = stride * (shape[k] - 1)  # From a cell at one wall to that at the other.
+        for block in range(0, len(m) * walled, across + stride):
+            for i in range(block, block + stride):
+                slopes[i] = slope_at_a_wall(m[i], next_m[i])
+                slopes[i + across] = -slope_at_a_wall(m[i + across], spare[i + across])
+        shift(phi, shape, k, True, next_phi)
+        shift(slopes, shape, k, True, next_slopes)
+        phis, both = (phi, next_phi), (slopes, next_slopes)
+        if p:
+            shift(law[0], shape, k, True, spare)
+            upwind_rates(p, (m, next_m), (law[0], spare), phis, both, scales[k], forward, back)
         else:
-            _fitted(_face_diffusivity(internal, masses, mesh.volume, k).ravel(), *rest)
-        forward *= m[0]
-        back *= m[1]
-        if not axis.periodic or len(lines) == 1:
-            found[:, k].swapaxes(1, k + 1)[:, -1] = 0.0
+            fitted_rates(law[k], phis, both, scales[k], forward, back)
+        for i in range(len(m)):
+            forward[i], back[i] = forward[i] * m[i], back[i] * next_m[i]
+        if walled:
+            close_last_faces(forward, shape, k)
+            close_last_faces(back, shape, k)
     return found
 
 

@@ -7,7 +7,7 @@ positive however long the step is. Deaths are implicit and births explicit, as i
 Only a box round the cells that hold mass takes part, with a margin that widens if mass reaches it.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +19,11 @@ from wgf.flow.internal_energy import InternalEnergy
 from wgf.geometry.measures import Density
 from wgf.geometry.mesh import Part, after
 from wgf.geometry.shares import repay
+from wgf.geometry.stencil import ranges_above
 from wgf.numerics import multigrid
 from wgf.solvers import tails
 from wgf.solvers.finite_volume import flux, transfers, valleys
+from wgf.solvers.finite_volume.boxes import Box
 from wgf.solvers.finite_volume.fixed_mesh import ORDER, FixedMesh, control_for, small_motion
 from wgf.solvers.finite_volume.flux import EMPTY
 from wgf.solvers.stretches import Stretch
@@ -38,12 +40,24 @@ _MOST_GROWTH = 0.05
 _NOTABLE = 1e-12
 #: Each repeated solve halves the gap in log rho, which starts at 46 at most; fronts take longer.
 _MOST_SOLVES = 60
-#: A forecast leaves each cell at least this share of its mass.
-_LEAST_SHARE = 0.1
 #: The linear solve may err by this share of what the step may, and take so many cycles.
 _SOLVED, _MOST_CYCLES = 0.05, 40
 
 _small_motion = in_place_kernel(small_motion)
+
+
+@in_place_kernel
+def _weighted_gap(new: Array, forecast: Array, weights: Array) -> float:
+    """In L1, with `new` scaled to sum 1. Any `weights` count where they are above their mean."""
+    total, mean, gap = 0.0, 1e-300, 0.0
+    for i in range(len(new)):
+        total += new[i]
+    for i in range(len(weights)):
+        mean += new[i] * weights[i] / total
+    for i in range(len(new)):
+        weight = max(weights[i] / mean, 1.0) if len(weights) else 1.0
+        gap += abs(new[i] / total - forecast[i]) * weight
+    return gap
 
 
 class Reading(NamedTuple):
@@ -56,10 +70,10 @@ class Reading(NamedTuple):
 
 
 class _End(NamedTuple):
-    """New masses, which differ from the old within the `box`; Psi; and each cell's growth."""
+    """New masses, the range of those that count along each axis, Psi, and each cell's growth."""
 
     masses: Array
-    box: Part
+    held: list[list[int]]
     psi: Array
     growth: Array
     reading: Reading
@@ -86,9 +100,9 @@ class GeneralSteps(FixedMesh, Controlled):
         self.psis = History(masses.shape if self.forecasts_psi else (0,), ORDER)
         self.stretch = Stretch(masses, flow.birth_death, smooth=flow.brownian)
         self.seeds = tails.seeds(flow, masses, tails.LEAST, floored=masses.ndim > 1)
-        self.held = np.array([self._extent(masses)] * (ORDER + 1))
-        self._part = lru_cache(2)(self._cells_between)
-        _, _, self.psi, self.growth, self.reading = self._read(masses, self._box(1), 0.0)
+        self.held = np.array([ranges_above(masses, EMPTY)] * (ORDER + 1))
+        self._between = lru_cache(2)(partial(Box.of, first))
+        self._read_again(0.0)
         self.require_finite(self.reading.energy)
         self.closed = np.isinf(self.psi) if terms.obstacles else None
         self.in_a_valley = valleys.has_valley(flow, first, self.psi)
@@ -98,31 +112,24 @@ class GeneralSteps(FixedMesh, Controlled):
 
     # The box.
 
-    def _extent(self, masses: Array, box: Part = ()) -> list[list[int]]:
-        """Along each axis, the range of the masses that count. They may be those of a box."""
-        found = self.mesh.occupied(masses, -1.0 if self.spreads else EMPTY)
-        starts = [part.start for part in box] or [0] * masses.ndim
-        return [[start + part.start, start + part.stop] for start, part in zip(starts, found)]
+    def _box(self, margins: int) -> Box:
+        ends = []
+        for held, count, ring in zip(
+            self.held.T.swapaxes(0, 1).tolist(), self.mesh.shape, self.mesh.rings
+        ):
+            room = count if ring or self.spreads else margins * max(3, count // 100)
+            ends.append((max(min(held[0]) - room, 0), min(max(held[1]) + room, count)))
+        return self._between(*ends)
 
-    def _box(self, margins: int) -> Part:
-        lows, highs = self.held[..., 0].min(0).tolist(), self.held[..., 1].max(0).tolist()
-        return tuple(
-            slice(max(low - room, 0), min(high + room, count))
-            for low, high, count in zip(lows, highs, self.mesh.shape)
-            for room in [margins * max(3, count // 100)]
-        )
-
-    def _overflows(self, inside: Array, box: Part) -> bool:
+    def _overflows(self, inside: Array, box: Box) -> bool:
         """Whether mass has reached a side of the box that is not a side of the mesh."""
-        for k, (part, count) in enumerate(zip(box, self.mesh.shape)):
-            ends = [0] * (part.start > 0) + [-1] * (part.stop < count)
-            if ends and inside.take(ends, k).max() > 1e4 * EMPTY:
-                return True
-        return False
-
-    def _cells_between(self, *ends: tuple[int, int]) -> Density:
-        box = tuple(slice(*pair) for pair in ends)
-        return self.first.part(box)
+        if inside.size == self.masses.size:
+            return False
+        sides = zip(ranges_above(inside, 1e4 * EMPTY), box.part, self.mesh.shape)
+        return any(
+            (low == 0 < part.start) or part.start + high == part.stop < count
+            for (low, high), part, count in sides
+        )
 
     # One step.
 
@@ -144,15 +151,13 @@ class GeneralSteps(FixedMesh, Controlled):
             margins *= 4
         if not miss < np.inf:
             return Attempt(None, np.inf)
-        masses = self.masses.copy()
-        masses[box] = 0.0
-        masses[box] = inside * ((1 - masses.sum()) / inside.sum())
-        after = (end := self._read(masses, box, later)).reading
+        masses = box.pasted(self.masses, inside)
+        after = (end := self._read(masses, inside, box, later)).reading
         round_off = ROUND_OFF * (self.magnitude + abs(after.risk) + abs(after.energy - after.risk))
         allowed, driven, adaptive = self.rtol, self.flow.driven, self.longest_step == np.inf
         if not driven and (after.slope > before.slope or self.flow.brownian):
-            old = self.masses[box].ravel()
-            allowed = _small_motion(old, inside.ravel(), self.rtol, self.noise(round_off))
+            flat = self.masses.ravel(), masses.ravel()
+            allowed = _small_motion(*flat, self.rtol, self.noise(round_off))
         if (error := adaptive * miss / allowed) <= 1:
             if adaptive and dt * after.growth > 10 * _MOST_GROWTH:  # It has found fitter ground.
                 return Attempt(None, retry=0.25)
@@ -161,46 +166,36 @@ class GeneralSteps(FixedMesh, Controlled):
                 return Attempt(None, retry=0.5)
         return Attempt(end, error, max(known, 1))
 
-    def _solved(self, box: Part, later: float) -> tuple[Array, float]:
+    def _solved(self, box: Box, later: float) -> tuple[Array, float]:
         """The new masses in a box, and an estimate of their error in L1."""
-        history, dt, time = self.history, later - self.time, self.flow.start_time + later
-        known, now, internal = history.known, self.masses[box], self.flow.energy.internal.at(time)
-        order = max(known, 1)
-        forecast, (implicit, step) = history.weights(dt, order)[0], history.weights(dt, order, True)
-        weights = np.array([forecast, implicit, history.weights(dt, known + 1)[0]])
-        ahead, load, finer = history.combined(weights, box) + now
+        dt, time, known = later - self.time, self.flow.start_time + later, self.history.known
+        internal, part = self.flow.energy.internal.at(time), box.part
+        found, step = box.forecasts(self.masses, self.history, self.psi, self.psis, dt)
+        now, ahead, finer, load, phi = found
         repay(load, self.mesh)
-        # Users' terms must be able to take the forecast as a measure.
-        np.maximum(ahead, _LEAST_SHARE * now, out=ahead)
-        ahead *= 1 / ahead.sum()
-        phi = self._psi_ahead(ahead, box, dt, time)
+        if not self.forecasts_psi:
+            phi = self._psi_ahead(box.pasted(self.masses, ahead), part, time)
         if internal.volume is not None:
-            phi = phi - internal.temperature * self.log_volumes[box[-1]]
+            phi = phi - internal.temperature * self.log_volumes[part[-1]]
         allowed = _small_motion(now.ravel(), finer.ravel(), self.rtol, 0.0) if known else self.rtol
         for _ in range(_MOST_SOLVES):
-            new, found = self._implicit(internal, box, phi, ahead, load, step, allowed)
-            if not found:
+            new, converged = self._implicit(internal, part, phi, ahead, load, step, allowed)
+            if not converged:
                 return now, np.inf
             if not self._too_diffusive(internal, ahead, new):
                 break
             ahead = np.sqrt(np.maximum(ahead, EMPTY) * new)
-        new *= 1 / new.sum()
         miss = self._gap(internal, new, finer)
-        return new, miss / (order + 1) if known else miss * miss
+        return new, miss / (known + 1) if known else miss * miss
 
-    def _psi_ahead(self, ahead: Array, box: Part, dt: float, time: float) -> Array:
-        if self.forecasts_psi:
-            weights = self.psis.weights(dt, max(self.history.known, 1))[0]
-            return self.psi[box] + self.psis.combined(weights, box)
-        whole = self.masses.copy()
-        whole[box] = ahead
-        psi = self.form(whole, time)[1][box]
-        return psi.copy() if self.closed is None else np.where(self.closed[box], 0.0, psi)
+    def _psi_ahead(self, masses: Array, part: Part, time: float) -> Array:
+        psi = self.form(masses, time)[1][part]
+        return psi.copy() if self.closed is None else np.where(self.closed[part], 0.0, psi)
 
     def _implicit(
         self,
         internal: InternalEnergy,
-        box: Part,
+        part: Part,
         phi: Array,
         ahead: Array,
         load: Array,
@@ -215,7 +210,7 @@ class GeneralSteps(FixedMesh, Controlled):
             valleys.widen(fluxes, positive, phi, internal.temperature)
         if self.closed is not None:
             for k in range(ahead.ndim):
-                fluxes[:, k] *= ~(self.closed[box] | after(self.closed[box], k))
+                fluxes[:, k] *= ~(self.closed[part] | after(self.closed[part], k))
         if self.flow.birth_death:
             local = internal.local(positive / self.mesh.volume)
             potential = (phi + local.chemical_potential).ravel()
@@ -247,55 +242,62 @@ class GeneralSteps(FixedMesh, Controlled):
 
         In fast diffusion the thin tails hold much of the energy, and plain L1 would not see them.
         """
-        gaps = np.abs(new - forecast)
-        if internal.linear:
-            return float(gaps.sum())
-        density = np.maximum(new, forecast) / self.mesh.volume
-        if internal.porous:  # Then that is a multiple of f'.
-            diffusivity = internal.chemical_potential(density)
-        else:
-            diffusivity = internal.local(density).diffusivity * (density * self.mesh.volume > EMPTY)
-        diffusivity *= 1 / (np.vdot(new, diffusivity) + 1e-300)
-        return float(np.vdot(gaps, np.maximum(diffusivity, 1, out=diffusivity)))
+        weights = new[:0]
+        if not internal.linear:
+            density = np.maximum(new, forecast) / self.mesh.volume
+            if internal.porous:  # Then that is a multiple of f'.
+                weights = internal.chemical_potential(density)
+            else:
+                weights = internal.local(density).diffusivity * (density * self.mesh.volume > EMPTY)
+        return _weighted_gap(new.ravel(), forecast.ravel(), weights.ravel())
 
-    def _read(self, masses: Array, box: Part, time: float) -> _End:
+    def _read(self, masses: Array, inside: Array, box: Box, time: float) -> _End:
         internal = self.flow.energy.internal.at(now := self.flow.start_time + time)
         (risk, psi), growth, fastest = self.form(masses, now), np.empty(0), 0.0
-        cells = self._part(*((part.start, part.stop) for part in box)).with_masses(masses[box])
+        cells = box.cells.with_masses(inside)
         if self.flow.birth_death:
             growth = tails.growth(self.flow, internal, cells, psi)
             rates = growth[held := masses > tails.LEAST]
             reach = np.log(masses[held]) + np.maximum(rates, 0) * (self.duration - self.time)
             fastest = float(rates.max(where=reach > np.log(_NOTABLE), initial=0))
-        slope = self.flow.metric.cell_slope(internal, cells, psi[box])
+        slope = self.flow.metric.cell_slope(internal, cells, psi[box.part])
         reading = Reading(risk, risk + internal.value(cells), slope, fastest)
-        return _End(masses, box, psi, growth, reading)
+        ranges = zip(ranges_above(inside, EMPTY), box.part)
+        ends = [[part.start + low, part.start + high] for (low, high), part in ranges]
+        return _End(masses, ends, psi, growth, reading)
+
+    def _read_again(self, time: float) -> None:
+        box = self._box(1)
+        end = self._read(self.masses, self.masses[box.part].copy(), box, time)
+        _, _, self.psi, self.growth, self.reading = end
 
     # After it.
 
     def accept(self, end: _End) -> None:
-        dt, history, box = self.time - self.earlier, self.history, end.box
-        history.push(change := end.masses[box] - self.masses[box], dt, box)
+        dt, history = self.time - self.earlier, self.history
+        history.push(change := end.masses - self.masses, dt)
         history.known = min(history.known, ORDER if self.longest_step == np.inf else 2)
         if self.forecasts_psi:
             self.psis.push(end.psi - self.psi, dt)
         if self.measured:
-            speed, last = 0.0, history.changes[history.newest]
+            speed = 0.0
             # On a line a distance is as cheap as the question whether one is due.
-            if last.ndim == 1 or self.stretch.is_due(end.masses, self.time, last, dt, self.rtol):
+            if change.ndim == 1 or self.stretch.is_due(
+                end.masses, self.time, change, dt, self.rtol
+            ):
                 pace = float(np.abs(change).sum()) / dt
                 speed = self.stretch.end(self.cells(end.masses), self.time, pace)
             self.dissipation = self.dissipation.after(self.time, speed, end.reading.slope)
             self.work += self._work(end.masses) if self.flow.driven else 0.0
         if self.seeds.size:
             self.seeds = tails.grown(self.seeds, end.masses, dt * end.growth)
-        self.held = np.array([self._extent(end.masses[box], box), *self.held[:-1]])
+        self.held[self.steps % len(self.held)] = end.held
         self.masses, _, self.psi, self.growth, self.reading = end
 
     def jump(self, later: float) -> None:
         self.tick(later)
         self.work += self._work(self.masses)
-        _, _, self.psi, self.growth, self.reading = self._read(self.masses, self._box(1), later)
+        self._read_again(later)
         speed = self.stretch.end(self.current(), self.earlier, 0.0) if self.measured else 0.0
         self.dissipation = self.dissipation.after(self.earlier, speed, 0.0).restarted(later)
         self.history.known = 0
