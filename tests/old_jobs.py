@@ -1,4 +1,4 @@
-"""The jobs behind fixtures/unfinished-format-1, which release be521f1 left after three frames.
+"""The jobs behind fixtures/unfinished-format-*, which be521f1 and 838a95b left after three frames.
 
 risks.json there has the risks that the same release gave when it was not interrupted.
 """

@@ -226,6 +226,17 @@ def test_its_steps_adapt_at_its_order():
     assert few < 100 and 7 < many / few < 12  # Even steps would number 100,000.
 
 
+def test_the_frame_at_a_crossing_is_right_at_its_own_time():
+    class Open(Explicit):
+        def discretise(self, flow, duration):
+            return Explicit.discretise(replace(self, step=self.step or 0.005), flow, duration)
+
+    # The mean is exp(t) / 200. That step has the time to 0.25%, which leaves the mean 1.3% off.
+    problem = wgf.Problem(lambda x: -x * x / 2, space=wgf.Euclidean(1), initial=Atoms([0.005]))
+    run = solve(problem, Open(step=None), [0, 6], until=("mean", 1))
+    assert np.exp(run.crossing) / 200 == pytest.approx(1, abs=0.01)
+
+
 def test_it_stops_at_a_level_and_resumes(tmp_path):
     (problem, mean), path = quartic(), tmp_path / "run.h5"
     job = {"until": ("mean", mean(2.5)), "observables": {"one": fuse(path, 2)}, "accuracy": 1e-8}

@@ -24,7 +24,8 @@ def assert_opens_whole(run, group):
     curves |= dict(zip(json.loads(group.attrs["variables"])[::-1], own[::-1]))
     for name, values in curves.items():
         assert values.tobytes() == group[name][:count].tobytes()
-    names = ("points", "weights") if "points" in group else ("edges", "masses")
+    sides = sorted(name for name in group if name.startswith("edges"))
+    names = ("points", "weights") if "points" in group else (*sides, "masses")
     for k, measure in enumerate(run.measures):
         for name, array in zip(names, arrays_of(measure)):
             stored = group[name][:]
@@ -60,10 +61,18 @@ def test_format_two_keeps_weights_work_and_a_crossing():
     assert report.ok and list(report.runs) == ["particles", "finite_volume", "jko"]
 
 
+def test_format_three_keeps_a_cube():
+    run = wgf.load(FIXTURES / "cube-format-3.h5")  # Heat on a torus, from 2 + cos(x_2).
+    assert run.measures[-1].masses.shape == (8, 8, 16) and run.complete
+    assert run.observables["order_2"] == pytest.approx(np.exp(-run.times) / 4, abs=5e-3)
+
+
 @pytest.mark.parametrize("name", old_jobs.JOBS)
-def test_a_job_left_unfinished_in_format_one_is_finished(name, tmp_path):
-    path = shutil.copy(UNFINISHED / f"{name}.h5", tmp_path)
-    before, risks = wgf.load(path), json.loads((UNFINISHED / "risks.json").read_text())[name]
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_job_left_unfinished_in_an_old_format_is_finished(version, name, tmp_path):
+    folder = FIXTURES / f"unfinished-format-{version}"
+    path = shutil.copy(folder / f"{name}.h5", tmp_path)
+    before, risks = wgf.load(path), json.loads((folder / "risks.json").read_text())[name]
     assert (len(before.times), before.complete) == (3, False)
     run = old_jobs.run(name, out=path, resume=True)
     assert run.risk == pytest.approx(risks, abs=1e-10)

@@ -97,6 +97,14 @@ def test_a_crossing_time_is_refined_and_has_its_bar(tmp_path):
     assert wgf.load(tmp_path / "run.h5").error_bars["crossing"] == run.error_bars["crossing"]
 
 
+def test_a_crossing_that_noise_brings_forward_has_a_wide_bar():
+    # The first mode of Kuramoto's model grows at the rate 1/2 - T, from 0.001.
+    start, U = lambda x: 1 + 0.002 * np.cos(x), lambda x, y: -np.cos(x - y)
+    problem = Problem(U=U, space=wgf.Circle(), initial=start, temperature=0.1)
+    run = solve(problem, Particles(10_000), [0, 20], until=("order", 0.06))
+    assert 1 < abs(run.crossing - np.log(60) / 0.4) < run.error_bars["crossing"]
+
+
 @pytest.mark.filterwarnings("ignore::wgf.AccuracyWarning")
 def test_a_late_error_does_not_widen_the_bar_of_the_start():
     run = solve(merging(), FiniteVolume(), [0, 1e3, 5e3, 1e4], accuracy=False)

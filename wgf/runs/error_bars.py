@@ -11,7 +11,7 @@ from wgf._base.threads import serial_blas
 from wgf.checks.error_bars.companions import Companions
 from wgf.checks.error_bars.refinement import Parts, by_one_companion, by_refinement, error_of_rule
 from wgf.checks.error_bars.replicas import by_replicas, error_of_draws
-from wgf.checks.error_bars.shared_errors import with_shared_errors
+from wgf.checks.error_bars.shared_errors import with_crossing_by_noise, with_shared_errors
 from wgf.checks.error_bars.thinning import filled_in, telling_frames
 from wgf.files.record import Errors, Record
 from wgf.flow.flow import Flow
@@ -159,6 +159,7 @@ def _parts(run: Trajectory, rough: bool, in_w2: bool) -> tuple[Parts, Doubt]:
     last = record.measure(len(record.table) - 1)
     if record.header.sampled:
         parts, doubts = by_replicas(companions, solver, len(last.nodes()[1]))
+        parts = with_crossing_by_noise(parts, job, record)
     else:
         in_space = not has_own_atoms(run) and solver.in_space(2) != solver
         parts = (by_one_companion if rough else by_refinement)(companions, solver, in_space)

@@ -61,7 +61,11 @@ def excess_of(run: Trajectory, goal: Goal, rough: bool, seconds: float) -> Exces
     With `rough`, one companion is enough if it shows the run to be good.
     """
     # A fixed step may be too long for one companion to tell its error from that of the cells.
-    found = estimate(run, rough=rough and not run.solver.settings().get("step"), in_w2=not rough)
+    # And an error of a low order may be the same in that one by accident.
+    plain = (
+        not run.solver.settings().get("step") and run.solver.order_in_space(job_for(run).flow) > 1
+    )
+    found = estimate(run, rough=rough and plain, in_w2=not rough)
     if found.rough and not (found.known and _weighed(run, Goal(None), found).total <= 1):
         found = estimate(run, in_w2=False)
     if found.known:

@@ -1,7 +1,8 @@
 """Recognise settings and functions again in another process, by hashing what they hold.
 
 Neither a repr nor a pickle will do: one drops digits and shows addresses, and the other changes
-with line numbers, caches and the order of a set.
+with line numbers, caches and the order of a set. Nor will a function's source, which stays the same
+when a global or a helper changes.
 """
 
 import ast

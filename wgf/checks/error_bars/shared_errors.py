@@ -53,6 +53,21 @@ def with_shared_errors(
     return parts._replace(space=space, time=time)
 
 
+def with_crossing_by_noise(parts: Parts, job: Job, record: Record) -> Parts:
+    """Those of a random run, whose noise may be a large part of the way to its level.
+
+    Replicas then cross by their noise alone, and the scatter of their times does not scale.
+    """
+    if record.header.until is None or not record.columns.crossed[-1]:
+        return parts
+    column, sampling = record.header.quantities.index(record.header.until[0]), parts.sampling.copy()
+    first = record.values[0] if record.origin is None else record.origin.values
+    share = sampling[-2, column] / (abs(record.values[-1, column] - first[column]) + 1e-300)
+    if share > 0.25 and (elapsed := record.columns.time[-1] - job.flow.start_time):
+        sampling[-1, -2] = max(sampling[-1, -2], min(share, 1e3) * elapsed)
+    return parts._replace(sampling=sampling)
+
+
 def _within_a_cell(job: Job, record: Record, frames: Array) -> Array:
     """What moving the spikes of a density by one cell of its grid would change.
 
