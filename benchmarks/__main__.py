@@ -15,6 +15,7 @@ CASES = [
     "whole_run",
     "stiff",
     "sgd",
+    "training",
     "finite_volume",
     "aggregation",
     "jko_1d",

@@ -26,7 +26,7 @@ from wgf.runs.trajectory import Trajectory
 from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
-from wgf.solvers.sgd import SGD
+from wgf.solvers.sgd import SGD, Adam
 from wgf.studies.chaos import chaos
 from wgf.studies.compare import compare
 from wgf.studies.comparison import Comparison
@@ -40,6 +40,7 @@ __all__ = [
     "SGD",
     "AccuracyError",
     "AccuracyWarning",
+    "Adam",
     "Atoms",
     "BlowUp",
     "Box",

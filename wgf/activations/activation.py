@@ -174,12 +174,31 @@ def _sigmoid(z: Array) -> Array:
     return (1 + np.tanh(z / 2)) / 2
 
 
+def _gelu(z: Array) -> Array:
+    from scipy.special import ndtr
+
+    return z * ndtr(z)
+
+
+def _gelu_slope(z: Array) -> Array:
+    from scipy.special import ndtr
+
+    return ndtr(z) + z * np.exp(-(np.minimum(np.abs(z), 40) ** 2) / 2) / np.sqrt(2 * np.pi)
+
+
+def _silu_slope(z: Array) -> Array:
+    gate = _sigmoid(z)
+    return gate * (1 + z * (1 - gate))
+
+
 _NAMED: dict[str, tuple[Function, Function]] = {
     "relu": (lambda z: np.maximum(z, 0.0), lambda z: (z > 0).astype(np.float64)),
     "tanh": (np.tanh, lambda z: 1 - np.tanh(z) ** 2),
     "erf": (_erf, lambda z: 2 / np.sqrt(np.pi) * np.exp(-z * z)),
     "sigmoid": (_sigmoid, lambda z: (1 - np.tanh(z / 2) ** 2) / 4),
     "softplus": (lambda z: np.logaddexp(z, 0.0), _sigmoid),
+    "gelu": (_gelu, _gelu_slope),
+    "silu": (lambda z: z * _sigmoid(z), _silu_slope),
     "sin": (np.sin, np.cos),
     "cos": (np.cos, lambda z: -np.sin(z)),
     "abs": (np.abs, lambda z: np.where(z > 0, 1.0, -1.0)),

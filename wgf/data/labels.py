@@ -10,6 +10,10 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 
+#: What a user's function is called here; and the losses whose targets are the labels themselves.
+CUSTOM = "custom"
+_OF_NUMBERS = "square", "huber", CUSTOM
+
 
 def as_raw_labels(y: Any, count: int, name: str = "y") -> Array:
     """Numbers, Booleans or text, with shape (n,) or (n, K). A single column counts as (n,)."""
@@ -78,7 +82,7 @@ class Coding:
     ----------
     classes
         In sorted order, or None if the labels are the targets themselves. Of two classes under the
-        logistic or exponential loss, the larger is +1. The softmax loss has one output for each.
+        logistic, exponential or hinge loss, the larger is +1. Softmax has an output for each.
     width
         The number of columns of the labels.
     """
@@ -91,7 +95,7 @@ class Coding:
     def of(cls, loss: str, labels: Array) -> "Coding":
         """The coding that fits these raw labels, or an error that says why none does."""
         width = labels[0].size
-        if loss == "square" or (loss == "softmax" and width > 1):
+        if loss in _OF_NUMBERS or (loss == "softmax" and width > 1):
             return cls(loss, None, width)
         classes = np.unique(labels)
         found = f"y has {len(classes)}: {_some(classes)}."
@@ -143,9 +147,9 @@ class Coding:
 
     def _as_given(self, labels: Array, name: str) -> Array:
         targets = as_numbers(labels)
-        if self.loss == "square" and targets is None:
+        if self.loss in _OF_NUMBERS and targets is None:
             raise ValueError(
-                f"The square loss needs real numbers, but {name} has the strings "
+                f"The {self.loss} loss needs real numbers, but {name} has the strings "
                 f'{_some(np.unique(labels))}. For classes, use loss="logistic" or "softmax".'
             )
         if self.loss == "softmax" and (

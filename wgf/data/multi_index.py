@@ -30,6 +30,8 @@ class MultiIndex(Synthetic):
         The standard deviation of the label noise.
     inputs
         ``"gaussian"`` for N(0, I), or ``"hypercube"`` for independent signs.
+    covariance
+        That of Gaussian inputs, if it is not I: a matrix, or its diagonal.
     draws
         How many fixed draws the risk takes: by default 16,384, and fewer above d = 2,048. A
         hypercube that has no more corners than that is summed exactly.
@@ -42,6 +44,7 @@ class MultiIndex(Synthetic):
         rank: int,
         noise: float = 0.0,
         inputs: str = "gaussian",
+        covariance: Any = None,
         *,
         draws: int | None = None,
     ) -> None:
@@ -52,6 +55,7 @@ class MultiIndex(Synthetic):
             )
         self.noise = checks.number(noise, "noise", least=0)
         self.inputs = checks.choice(inputs, "inputs", ["gaussian", "hypercube"])
+        self._take_covariance(covariance)
         self.draws = None if draws is None else checks.integer(draws, "draws", least=2)
         if isinstance(link, str | Activation) and self.rank == 1:
             link = as_activation(link, "link")
@@ -112,4 +116,4 @@ class MultiIndex(Synthetic):
     def settings(self) -> dict[str, Any]:
         link = {"name": self._link_name, "values": fingerprint(self._probes)}
         law = {"dim": self.dim, "rank": self.rank, "noise": self.noise, "inputs": self.inputs}
-        return {"name": "MultiIndex", "link": link, **law}
+        return self._with_covariance({"name": "MultiIndex", "link": link, **law})

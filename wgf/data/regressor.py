@@ -23,25 +23,31 @@ class Regressor(ABC):
     """The constructor keeps its arguments as given, so that scikit-learn can clone it."""
 
     n_features_in_: int
+    #: Whether `fit` takes labels of shape (n, K), and weights.
+    several_outputs = False
 
     @abstractmethod
     def predict(self, X: ArrayLike) -> Array:
         """The fitted function at the rows of X, shape (n,)."""
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The coefficient of determination, 1 - sum (y - f)^2 / sum (y - mean y)^2."""
+        """The coefficient of determination, 1 - sum (y - f)^2 / sum (y - mean y)^2.
+
+        For several outputs it is the mean of theirs.
+        """
         require_same_rows(X, y)
         require_same_rows(X, sample_weight, "sample_weight")
         values, labels = self.predict(X), checks.array(y, "y")
-        if labels.shape not in (values.shape, (len(values), 1)):
+        if labels.shape not in (values.shape, (*values.shape, 1)):
             raise ValueError(
                 f"y must have shape {values.shape}, one value for each row of X, "
                 f"but it has shape {labels.shape}."
             )
         weights = None if sample_weight is None else checks.array(sample_weight, "sample_weight")
-        labels, mean = labels.ravel(), partial(np.average, weights=weights)
+        labels, values = (x.reshape(len(x), -1) for x in (labels, values))
+        mean = partial(np.average, axis=0, weights=weights)
         missed, spread = mean((labels - values) ** 2), mean((labels - mean(labels)) ** 2)
-        return float(1 - missed / spread if spread else missed == 0)
+        return float(np.mean([1 - m / s if s else m == 0 for m, s in zip(missed, spread)]))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments; if `deep`, also theirs, as in ``kernel__width``."""
@@ -74,14 +80,17 @@ class Regressor(ABC):
         # Only scikit-learn calls this, so it is installed.
         from sklearn.utils import RegressorTags, Tags, TargetTags
 
-        return Tags("regressor", TargetTags(required=True), regressor_tags=RegressorTags())
+        target = TargetTags(required=True, multi_output=self.several_outputs)
+        return Tags("regressor", target, regressor_tags=RegressorTags())
 
     def get_metadata_routing(self) -> Any:
-        """What scikit-learn may pass on: the weights of a score, and nothing else."""
+        """What scikit-learn may pass on: the weights of the rows, and nothing else."""
         from sklearn.utils.metadata_routing import MetadataRequest
 
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="sample_weight", alias=True)
+        if self.several_outputs:
+            request.fit.add_request(param="sample_weight", alias=True)
         return request
 
     def _require_fit(self) -> None:

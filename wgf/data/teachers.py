@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.functions import digest
-from wgf._base.threads import spans
 from wgf.activations.activation import as_activation
-from wgf.data.source import TEST_STREAM, Examples, Predictor, Source, as_inputs, squared_error
+from wgf.data.covariance import Covariance
+from wgf.data.source import Examples, Source, as_inputs
 from wgf.numerics.cubature import corners
 
 #: The fixed draws spread at most this many coordinates evenly.
@@ -23,6 +23,7 @@ class Synthetic(Source):
 
     noise: float
     inputs = "gaussian"
+    covariance: Covariance | None = None
     #: The labels depend on this many first coordinates, if that is known.
     rank = 0
 
@@ -30,15 +31,32 @@ class Synthetic(Source):
         """The noiseless labels f*(x)."""
         return self._target(as_inputs(X, self.dim))
 
-    def error(self, predict: Predictor, n: int = 20_000, seed: int = 0) -> float:
-        """E|f - f*|^2, with no half and no label noise, by Monte Carlo on `n` fresh inputs."""
-        n = checks.integer(n, "n")
-        rng = np.random.default_rng([checks.integer(seed, "seed", least=0), TEST_STREAM])
-        total = 0.0
-        for rows in spans(n, max(1, 2**22 // self.dim)):
-            X = self._law(rng, (rows.stop - rows.start, self.dim))
-            total += len(X) * squared_error(predict, X, self._target(X))
-        return total / n
+    def _noiseless(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        X = self._coloured(self._law(rng, (n, self.dim)))
+        return X, self._target(X)
+
+    def _take_covariance(self, covariance: Any) -> None:
+        if covariance is None:
+            return
+        if self.inputs != "gaussian":
+            raise ValueError(
+                f"A covariance needs Gaussian inputs, but these are {self.inputs!r}. Leave out one "
+                "of the two."
+            )
+        self.covariance = Covariance(covariance, self.dim)
+
+    def _coloured(self, z: Array) -> Array:
+        return z if self.covariance is None else self.covariance.coloured(z)
+
+    def _with_covariance(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | ({"covariance": self.covariance.settings} if self.covariance else {})
+
+    def require_isotropic(self, what: str, remedy: str) -> None:
+        """Refuse a covariance."""
+        if self.covariance is not None:
+            raise ValueError(
+                f"{what} needs isotropic inputs, but these have a covariance. {remedy}"
+            )
 
     @abstractmethod
     def _target(self, X: Array) -> Array: ...
@@ -55,8 +73,8 @@ class Synthetic(Source):
         return y + self.noise * rng.standard_normal(y.shape) if self.noise else y
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        X = self._law(rng, (n, self.dim))
-        return X, self._noisy(self._target(X), rng)
+        X, y = self._noiseless(n, rng)
+        return X, self._noisy(y, rng)
 
     def fixed(self, count: int, number: int = 0, noiseless: bool = False) -> Examples:
         """The coordinates that matter are spread evenly, which makes a mean far more exact."""
@@ -69,6 +87,7 @@ class Synthetic(Source):
         if rank and self.inputs != "sphere":
             even = _even_gaussians(count, rank, rng)
             X[:, :rank] = even if self.inputs == "gaussian" else np.sign(even)
+        X = self._coloured(X)
         if noiseless:
             return Examples(X, self._target(X), self.noise)
         return Examples(X, self._noisy(self._target(X), rng))
@@ -97,15 +116,25 @@ class SingleIndex(Synthetic):
         The standard deviation of the label noise.
     inputs
         ``"gaussian"`` for N(0, I), or ``"sphere"`` for the uniform law at radius sqrt(d).
+    covariance
+        That of Gaussian inputs, if it is not I: a matrix, or its diagonal.
     """
 
     rank = 1
 
-    def __init__(self, dim: int, link: Any, noise: float = 0.0, inputs: str = "gaussian") -> None:
+    def __init__(
+        self,
+        dim: int,
+        link: Any,
+        noise: float = 0.0,
+        inputs: str = "gaussian",
+        covariance: ArrayLike | None = None,
+    ) -> None:
         self.dim = checks.integer(dim, "dim")
         self.link = as_activation(link, "link")
         self.noise = checks.number(noise, "noise", least=0)
         self.inputs = checks.choice(inputs, "inputs", ["gaussian", "sphere"])
+        self._take_covariance(covariance)
 
     def __repr__(self) -> str:
         return f"SingleIndex({self.dim}, {self.link}, noise={self.noise}, inputs={self.inputs!r})"
@@ -120,11 +149,11 @@ class SingleIndex(Synthetic):
 
     def settings(self) -> dict[str, Any]:
         law = {"dim": self.dim, "noise": self.noise, "inputs": self.inputs}
-        return {"name": "SingleIndex", "link": self.link.settings, **law}
+        return self._with_covariance({"name": "SingleIndex", "link": self.link.settings, **law})
 
 
 class Teacher(Synthetic):
-    """y = sum over j of outer[j] * activation(<weights[j], x>) + noise * G, for x ~ N(0, I).
+    """y = sum over j of outer[j] * activation(<weights[j], x>) + noise * G, for Gaussian x.
 
     Parameters
     ----------
@@ -136,10 +165,17 @@ class Teacher(Synthetic):
         A name, a `Hermite` or a NumPy function.
     noise
         The standard deviation of the label noise.
+    covariance
+        That of Gaussian inputs, if it is not I: a matrix, or its diagonal.
     """
 
     def __init__(
-        self, weights: ArrayLike, outer: ArrayLike, activation: Any, noise: float = 0.0
+        self,
+        weights: ArrayLike,
+        outer: ArrayLike,
+        activation: Any,
+        noise: float = 0.0,
+        covariance: ArrayLike | None = None,
     ) -> None:
         self.weights = np.atleast_2d(checks.array(weights, "weights")).copy()
         self.outer = np.atleast_1d(checks.array(outer, "outer")).copy()
@@ -152,6 +188,7 @@ class Teacher(Synthetic):
         self.dim = shape[1]
         self.activation = as_activation(activation)
         self.noise = checks.number(noise, "noise", least=0)
+        self._take_covariance(covariance)
 
     def __repr__(self) -> str:
         return f"Teacher({len(self.outer)} {self.activation} neurons, dim={self.dim})"
@@ -161,4 +198,6 @@ class Teacher(Synthetic):
 
     def settings(self) -> dict[str, Any]:
         law = {"dim": self.dim, "noise": self.noise, "digest": digest(self.weights, self.outer)}
-        return {"name": "Teacher", "activation": self.activation.settings, **law}
+        return self._with_covariance(
+            {"name": "Teacher", "activation": self.activation.settings, **law}
+        )

@@ -132,6 +132,8 @@ def read_header(group: Any, version: int) -> Header:
     values.update(space=space_from_plain(attribute(group, "space"), size))
     if version == 1:
         values.update(predictor=_format_1_predictor(values["problem"], values["space"]))
+    if version < 3 and values["solver"]["name"] == "sgd":
+        values["solver"] |= {"replace": True, "momentum": 0.0}
     return Header(**values)
 
 

@@ -8,6 +8,7 @@ _USUAL = {
     "rank": None,
     "samples": None,
     "inputs": "gaussian",
+    "covariance": None,
     "link": None,
     "activation": None,
     "loss": "square",
@@ -15,6 +16,8 @@ _USUAL = {
     "outer": "trained",
     "sphere": False,
     "outer_rate": 1,
+    "scale": 1,
+    "paired": False,
     "delta": None,
     "init_scale": None,
     "noise": 0,
@@ -34,6 +37,7 @@ def _name(value: Any) -> Any:
 def _from_the_space(problem: dict[str, Any]) -> dict[str, Any]:
     """A network's space says how its weights are held."""
     space = problem["space"]
+    space = space["base"] if space["name"] == "Scaled" else space
     trained, found = space["name"] == "Cylinder", {"outer_rate": space.get("rate", 1)}
     if problem["name"] == "network":
         while "base" in space:

@@ -157,7 +157,7 @@ def risk_noise(energy: Energy, measure: Measure) -> float:
 
     They are sd(Psi) / sqrt(n), and the mean of U on the diagonal less its whole mean, over 2n.
     """
-    (points, weights), risk = measure.nodes(), energy.risk_terms
+    (points, weights), risk = measure.nodes(), energy.risk_terms.sketched()
     if len(points) < 4:
         return np.inf
     even, some = np.ptp(weights) == 0, slice(min(32, len(points) // 2))
@@ -168,6 +168,7 @@ def risk_noise(energy: Energy, measure: Measure) -> float:
         pairs = np.nan_to_num(risk.U(points[some][:16], points[some][:16]), posinf=0, neginf=0)
         bias = (pairs.diagonal().mean() - pairs.mean()) / (2 * n)
     else:  # Half a sample has twice the bias.
-        halved = [risk.value(*part(slice(k, None, 2))) for k in (0, 1)]
+        first = np.arange(len(points)) % 4 < 2  # Paired neurons stay together.
+        halved = [risk.value(*part(half)) for half in (first, ~first)]
         bias = np.mean(halved) - risk.value(points, weights)
     return float(psi.std() / np.sqrt(n) + abs(bias))

@@ -13,21 +13,17 @@ from wgf._base.threads import spans
 from wgf.activations.activation import RAMP, Activation, Hermite, as_activation
 from wgf.activations.blurred import Blurred
 from wgf.data.source import as_inputs
+from wgf.layer import Layer
 from wgf.numerics.piecewise import Piecewise
-from wgf.terms.networks import empirical, latent
+from wgf.terms.networks import latent
 
 #: A user's activation is stored out to the last of these reaches, or until it has so many panels.
 _REACHES, _MANY_PANELS = (2.0**8, 2.0**12, 2.0**20), 500
 
 
-def with_ones(X: Array) -> Array:
-    """Inputs with a last column of ones, which a bias multiplies."""
-    return np.column_stack([X, np.ones(len(X))])
-
-
 @dataclass(frozen=True, eq=False)
-class Predictor:
-    """f(x) = int a activation(<w, x> + b) rho(da, dw, db).
+class Predictor(Layer):
+    """A `Layer` that takes users' inputs.
 
     Attributes
     ----------
@@ -41,27 +37,32 @@ class Predictor:
         Whether a neuron is (a, u, s), and `dim` the length of u.
     """
 
-    activation: Activation
-    dim: int
     outer: int = 0
-    bias: bool = False
     columns: list[Any] | None = None
     classes: list[Any] | None = None
     latent: bool = False
 
     def __call__(self, X: ArrayLike, points: Array, weights: Array) -> Array:
         """Shape (n,), or (n, K) for several outputs."""
-        points = points.reshape(len(points), -1)
-        outer = weights[:, None] * (points[:, : self.outer] if self.outer else 1)
-        w = np.ascontiguousarray(points[:, self.outer :])
         if self.latent:
-            f = self._in_the_limit(as_inputs(X), w, outer)
+            outer = weights[:, None] * points[:, :1]
+            f = self._in_the_limit(as_inputs(X), np.ascontiguousarray(points[:, 1:]), outer)
         else:
-            inputs = as_inputs(X, self.dim, self.columns)
-            f = empirical.predict(
-                with_ones(inputs) if self.bias else inputs, w, outer, self.activation
-            )
+            f = self.outputs(self.checked(X), points, weights)
         return f if self.outer > 1 else f[:, 0]
+
+    def checked(self, X: Any, name: str = "X") -> Any:
+        """A user's inputs."""
+        return as_inputs(X, self.dim, self.columns, name, sparse=True)
+
+    def real(self, what: str) -> "Predictor":
+        """Itself, unless its neurons are only the limit of real ones."""
+        if self.latent:
+            raise ValueError(
+                f"{what} needs real neurons, but these are their limit at infinite dimension. Use "
+                "wgf.problems.network."
+            )
+        return self
 
     def _in_the_limit(self, X: Array, w: Array, outer: Array) -> Array:
         if X.shape[1] < self.dim:
@@ -81,6 +82,7 @@ class Predictor:
             "activation": _activation_to_plain(self.activation),
             "columns": self.columns and [str(name) for name in self.columns],
             **{name: getattr(self, name) for name in names},
+            **({"scale": self.scale} if self.scale != 1 else {}),
         }
 
     @classmethod

@@ -118,3 +118,66 @@ class Biased(_Product):
     @property
     def size(self) -> int:
         return self.base.size + 1
+
+
+@dataclass(frozen=True)
+class Scaled(Space):
+    """The points of `base`, with every distance multiplied by `scale`."""
+
+    base: Space
+    scale: float
+
+    @property
+    def size(self) -> int:
+        return self.base.size
+
+    @property
+    def dimension(self) -> int:
+        return self.base.dimension
+
+    @property
+    def axes(self) -> None:
+        return None
+
+    @cached_property
+    def mobility(self) -> Any:
+        return self.base.mobility / self.scale**2
+
+    @cached_property
+    def positive_mobility(self) -> Any:
+        return self.base.positive_mobility / self.scale**2
+
+    def require_inside(self, x: Array, name: str) -> Array:
+        return self.base.require_inside(x, name)
+
+    def retract(self, x: Array) -> Array:
+        return self.base.retract(x)
+
+    def tangent(self, x: Array, v: Array) -> Array:
+        return self.base.tangent(x, v)
+
+    def log(self, x: Array, y: Array) -> Array:
+        return self.base.log(x, y)
+
+    def exp(self, x: Array, v: Array) -> Array:
+        return self.base.exp(x, v)
+
+    def diffuse(self, x: Array, variance: float, noise: Array) -> Array:
+        return self.base.diffuse(x, variance / self.scale**2, noise)
+
+    def squared_distances(self, x: Array, y: Array) -> Array:
+        return self.scale**2 * self.base.squared_distances(x, y)
+
+    def embedded(self, x: Array) -> Array | None:
+        rows = self.base.embedded(x)
+        return None if rows is None else self.scale * rows
+
+
+def factors(space: Space) -> list[Space]:
+    """The space, its base if it has one, and so on."""
+    return [space, *(factors(space.base) if isinstance(space, _Product | Scaled) else ())]
+
+
+def unscaled(space: Any) -> Any:
+    """The space without any scale."""
+    return space.base if isinstance(space, Scaled) else space

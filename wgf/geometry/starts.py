@@ -16,7 +16,7 @@ from wgf.geometry.laws import Line, Sampler, Start, checked_density, report_outs
 from wgf.geometry.lookup import density_of
 from wgf.geometry.measures import Atoms, Cells, trusted_atoms
 from wgf.geometry.mesh import centres
-from wgf.geometry.products import Biased, Cylinder
+from wgf.geometry.products import Biased, Cylinder, unscaled
 from wgf.geometry.rectangles import Box, Torus
 from wgf.geometry.scipy_laws import as_frozen
 from wgf.geometry.space import Space
@@ -206,6 +206,6 @@ def _from_draws(law: Any, space: Space) -> Sampler:
 
 def _resampled(density: Callable[..., Any], space: Space) -> Sampler:
     """A density function in several dimensions, which is drawn from by importance resampling."""
-    if isinstance(space, Cylinder | Biased):
+    if isinstance(unscaled(space), Cylinder | Biased):
         raise ValueError("Give this network's start as a scipy.stats law, wgf.Atoms or a dict.")
     return Sampler(Resampler(density, space))

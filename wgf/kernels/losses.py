@@ -5,10 +5,10 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.jit import in_place_kernel, ordered_helper
 
-#: The losses that take each output by itself.
+#: The smooth losses that take each output by itself.
 SEPARABLE = "square", "logistic", "exponential"
-LOSSES = (*SEPARABLE, "softmax")
-_SQUARE, _LOGISTIC, _EXPONENTIAL, _SOFTMAX = range(4)
+LOSSES = (*SEPARABLE, "softmax", "hinge", "huber")
+_SQUARE, _LOGISTIC, _EXPONENTIAL, _SOFTMAX, _HINGE, _HUBER = range(6)
 
 
 @ordered_helper
@@ -32,6 +32,13 @@ def to_slopes(loss: int, f: Array, y: Array) -> float:
         if loss == _SQUARE:
             f[k] -= y[k]
             total += f[k] * f[k] / 2
+        elif loss == _HINGE:
+            total += 0.0 if margin >= 1 else 1 - margin
+            f[k] = 0.0 if margin >= 1 else -y[k]
+        elif loss == _HUBER:
+            gap = f[k] - y[k]
+            f[k] = 1.0 if gap > 1 else -1.0 if gap < -1 else gap
+            total += f[k] * (gap - f[k] / 2)
         elif loss == _EXPONENTIAL:
             total += np.exp(-margin)
             f[k] = -y[k] * np.exp(-margin)
@@ -43,6 +50,7 @@ def to_slopes(loss: int, f: Array, y: Array) -> float:
 
 
 @in_place_kernel
-def separable_slopes(loss: int, f: Array, y: Array) -> float:
-    """`to_slopes`, for a call from Python."""
-    return to_slopes(loss, f, y)
+def row_slopes(loss: int, f: Array, y: Array, values: Array) -> None:
+    """`to_slopes` for each row, whose loss goes to `values`."""
+    for i in range(len(f)):
+        values[i] = to_slopes(loss, f[i], y[i])

@@ -106,6 +106,7 @@ def _rows(
     loss: int,
     X: Array,
     y: Array,
+    shares: Array,
     network: _Neurons,
     at: _Neurons,
     apart: bool,
@@ -135,8 +136,8 @@ def _rows(
         for i in range(rows):
             if rays:
                 r[0] = _output_of_rays(activation.numbers, network.outer[0], z[i])
-                total += to_slopes(loss, r, y[start + i])
-                residual = r[0]
+                total += shares[start + i] * to_slopes(loss, r, y[start + i])
+                residual = shares[start + i] * r[0]
                 for k in range(block.shape[1]):
                     weighted[i, k] = residual * block[i, k]
                 continue
@@ -147,12 +148,12 @@ def _rows(
                 for j in range(count):
                     f += outer[j] * value[j]
                 r[k] = f
-            total += to_slopes(loss, r, y[start + i])
+            total += shares[start + i] * to_slopes(loss, r, y[start + i])
             if apart and not activate(activation, signal[i], value[:wanted], slope):
                 return total, False
             row = signal[i]
             for k in range(len(r)):
-                residual, sums = r[k], correlations[k]
+                residual, sums = shares[start + i] * r[k], correlations[k]
                 if len(at.outer):
                     own, kept = at.outer[k], 1.0 if k else 0.0
                     for j in range(wanted):
@@ -187,11 +188,14 @@ def _plan(rows: int, columns: int, width: int, large: bool) -> tuple[int, list[s
 
 
 class Sample:
-    """Inputs X, and targets with shape (n, K), under a loss."""
+    """Inputs X, and targets with shape (n, K), under a loss. Any `shares` weigh the rows."""
 
-    def __init__(self, X: Array, targets: Array, activation: Activation, loss: str) -> None:
+    def __init__(
+        self, X: Array, targets: Array, shares: Array | None, activation: Activation, loss: str
+    ) -> None:
         self.X = np.ascontiguousarray(np.pad(X, [(0, -size % ROWS) for size in X.shape]))
         self.targets, self.activation = np.array(targets, np.float64, order="C"), activation
+        self.shares = np.ones(len(X)) if shares is None else shares.copy()
         self.loss, self.dim = LOSSES.index(loss), X.shape[1]
 
     def mean_loss(self, sources: Array, weights: Array) -> float:
@@ -228,7 +232,8 @@ class Sample:
         gradients = scratch("gradients", len(tasks), len(at.panels), X.shape[1], PANEL)
 
         def task(number: int) -> float:
-            reach, data = 0.0, (self.loss, X[tasks[number]], y[tasks[number]], network, at, apart)
+            reach, rows = 0.0, tasks[number]
+            data = self.loss, X[rows], y[rows], self.shares[rows], network, at, apart
             work = scratch("inputs", 1 + apart, height, width + 8)
             spare = scratch("values", 3, max(width, y.shape[1]))
             room = work, spare, scratch("weighted", height, X.shape[1])

@@ -17,7 +17,7 @@ def memory(n: int) -> float:
 
 
 def solve(tiles: Tiles, ridges: Array, y: Array) -> Array | None:
-    """(K + diag(ridges))^(-1) y, or None if the matrix is singular to working precision."""
+    """(K + diag(ridges))^(-1) y for each column of y, or None if the matrix is all but singular."""
     blocks = spans(len(y), TILE)
     factor = [np.empty((rows.stop - rows.start, rows.stop)) for rows in blocks]
     try:
@@ -29,11 +29,11 @@ def solve(tiles: Tiles, ridges: Array, y: Array) -> Array | None:
     # matrix can pass the factorisation on round-off alone.
     probe = np.random.default_rng(0).standard_normal(len(y)) * np.sqrt(diagonal)
     with serial_blas():
-        solution, echo = _substitute(blocks, factor, np.array([y, probe]))
+        *solution, echo = _substitute(blocks, factor, np.vstack([y.T, probe]))
     if not probe @ echo > 1e-14 * len(y) * (echo @ (diagonal * echo)):
         return None
     tiles.finish()
-    return solution
+    return np.column_stack(solution)
 
 
 def _factorise(tiles: Tiles, ridges: Array, blocks: list[slice], factor: list[Array]) -> Array:

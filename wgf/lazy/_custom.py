@@ -128,6 +128,39 @@ class Custom(Kernel):
         return series, np.where(rest > blur, rest, 0.0)
 
 
+class ByOutput(Custom):
+    """A kernel of K outputs, with shape (n, K, n', K), as a plain one of the pairs (x, k)."""
+
+    def __init__(self, function: Callable[..., Any], dim: int, outputs: int) -> None:
+        self.function, self.dim, self.outputs = function, dim + 1, outputs
+
+    def pairs(self, X: Array) -> Array:
+        """Each row with each output."""
+        return np.column_stack([X.repeat(self.outputs, 0), np.tile(range(self.outputs), len(X))])
+
+    def _matrix(self, X: Array, Z: Array) -> Array:
+        (left, i), (right, j) = (np.unique(v[:, :-1], axis=0, return_inverse=True) for v in (X, Z))
+        values, (k, m) = (
+            np.asarray(self.function(left, right)),
+            (v[:, -1].astype(int) for v in (X, Z)),
+        )
+        return finite(values[i.reshape(-1, 1), k[:, None], j.ravel(), m])
+
+
+def for_outputs(kernel: Any, X: Array, outputs: int) -> Kernel:
+    """Resolve a kernel for these inputs, and for labels with so many columns."""
+    found = as_kernel(kernel, X.shape[1])
+    if not (isinstance(found, Custom) and found._of_inputs):
+        return found
+    if len(shape := np.shape(kernel(X[:1].copy(), X[:1].copy()))) != 4:
+        return found
+    if shape[1] != outputs:
+        raise ValueError(
+            f"The kernel has {shape[1]} outputs, so y needs as many columns, not {outputs}."
+        )
+    return ByOutput(kernel, X.shape[1], outputs)
+
+
 class _CustomTiles(Tiles):
     threaded = False
 

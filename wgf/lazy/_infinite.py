@@ -1,4 +1,4 @@
-"""The tangent kernel at infinite width, for inputs of any norm.
+"""The tangent kernel, or that of random features, at infinite width, for inputs of any norm.
 
 By the Funk-Hecke formula, E[sigma'(<w, x>) sigma'(<w, x'>)] is the sum over l of
 a_l(|x|) a_l(|x'|) Q_l(cosine), with a_l(r) = E[sigma'(r u) p_l(u)]. A kink makes that series
@@ -22,12 +22,13 @@ _WARN_ABOVE = 1e-4
 
 
 class Polar:
-    """Inputs as norms and directions. A zero row has direction 0 and a nominal norm of 1."""
+    """Inputs as norms and directions. A zero row has direction 0 and a `nominal` norm."""
 
-    def __init__(self, X: Array) -> None:
+    def __init__(self, X: Array, nominal: float) -> None:
+        self.nominal = nominal
         with np.errstate(over="ignore"):
             norms = np.sqrt(finite(np.einsum("ij,ij->i", X, X)))
-        self.norms = np.where(norms > 0, norms, 1.0)
+        self.norms = np.where(norms > 0, norms, nominal)
         self.directions = X / self.norms[:, None]
         self._series: dict[tuple[int, int, int], tuple[Array, Array]] = {}
 
@@ -44,7 +45,7 @@ class Polar:
 
 
 class InfiniteTiles(Tiles):
-    """Tiles of (<x, x'> / d) E[sigma'(<w, x>) sigma'(<w, x'>)]."""
+    """Tiles of (<x, x'> / d) E[sigma'(<w, x>) sigma'(<w, x'>)], or of E[sigma sigma]."""
 
     def __init__(self, slopes: Slopes, left: Polar, right: Polar) -> None:
         self.slopes, self.left, self.right = slopes, left, right
@@ -55,11 +56,16 @@ class InfiniteTiles(Tiles):
         cosines = self.left.directions[rows] @ self.right.directions[columns].T
         # The angle is a square root of 1 - cosine, so round-off would part a row from itself.
         _snap(cosines, 1 - 2.3e-16 * (4 + slopes.dim**0.5 / 2))
+        if slopes.rays is not None:  # The arc-cosine kernel of Cho and Saul (2009).
+            (odd, even), sines = slopes.rays, np.sqrt(1 - cosines**2)
+            mean = odd**2 * cosines + even**2 * 2 / np.pi * (sines + cosines * np.arcsin(cosines))
+            return finite(mean * np.outer(r / slopes.dim, s))
         if slopes.straight:
             mean = self._jumps(cosines, r, s, slopes.base)
         else:
             mean = self._series(cosines, rows, columns)
-        _multiply(mean, cosines, r / slopes.dim, s)
+        if slopes.tangent:
+            _multiply(mean, cosines, r / slopes.dim, s)
         return finite(mean)
 
     def finish(self) -> None:

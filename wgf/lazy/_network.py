@@ -1,6 +1,5 @@
 """A two-layer network with a symmetric start, trained beside its linearisation."""
 
-import math
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from wgf._base.errors import SolverError
 from wgf._base.threads import serial_blas, spans
 from wgf.data.regressor import Regressor
 from wgf.data.source import as_examples, as_inputs, column_names
+from wgf.layer import Jacobian, Layer
 from wgf.lazy._kernel import finite
 from wgf.lazy._ntk import NTK
 
@@ -78,49 +78,51 @@ class Network(Regressor):
         """Train the network and its linearisation from the start, by the same steps."""
         kernel, alpha, steps, step = self._checked()
         inputs, labels = as_examples(X, y, kernel.dim)
-        layer = _Layer(kernel, alpha)
-        n, width = len(inputs), len(layer.start)
+        n, width = len(inputs), len(start := _neurons(kernel))
+        layer, shares = Layer(kernel.activation, kernel.dim, scale=alpha * width**0.5), _even(start)
         checks.require_memory(
-            40.0 * n * width, f"Training {width:,} neurons on {n:,} inputs", "Use fewer of either."
+            56.0 * n * width, f"Training {width:,} neurons on {n:,} inputs", "Use fewer of either."
         )
         with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-            frozen = finite(layer.slopes(inputs, layer.start))
+            frozen = Jacobian(layer, inputs, start)
             if step is None:
-                step = n / (_largest_eigenvalue(inputs, frozen) or n)
-            rate = step / (n * kernel.dim * alpha * math.sqrt(width)) * layer.signs[:, None]
-            weights, shift = layer.start.copy(), np.zeros_like(layer.start)
+                step = n / (_largest_eigenvalue(inputs, finite(frozen.slopes)) or n)
+            rates = step / (n * kernel.dim * layer.scale**2) * (np.arange(1 + kernel.dim) > 0)
+            neurons, shift, at_first = start, np.zeros(start.shape), frozen.outputs(shares)
             risks = np.empty((2, steps + 1))
             for k in range(steps + 1):
-                errors = labels - [
-                    layer.value(inputs, weights),
-                    layer.tangent(inputs, frozen, shift),
-                ]
-                risks[:, k] = np.mean(errors**2, axis=1) / 2
+                now = Jacobian(layer, inputs, neurons)
+                outputs = now.outputs(shares) - at_first, frozen.push(shares, shift)
+                errors = labels[:, None] - outputs
+                risks[:, k] = np.mean(errors**2, axis=(1, 2)) / 2
                 if not (risks[:, k] <= 100 * risks[:, 0]).all():
                     break
                 if k < steps:
-                    weights += rate * (layer.slopes(inputs, weights).T @ (errors[0] * inputs.T).T)
-                    shift += rate * (frozen.T @ (errors[1] * inputs.T).T)
+                    neurons = neurons + rates * now.pull(errors[0])
+                    shift += rates * frozen.pull(errors[1])
         if not (risks[:, k] <= risks[:, 0] * (1 + 1e-9)).all():
             raise SolverError(
                 f"Gradient descent is unstable at step size {step:.3g}: the risk rose from "
                 f"{risks[0, 0]:.3g} to {risks[:, k].max():.3g} in {k} steps. "
                 "Pass a smaller step."
             )
-        self.weights_, self.step_, (self.risk_, self.linear_risk_) = weights, step, risks
-        self._layer, self._shift, self._columns = layer, shift, column_names(X)
+        self.weights_, self.step_, (self.risk_, self.linear_risk_) = neurons[:, 1:], step, risks
+        self._layer, self._start, self._shift, self._columns = layer, start, shift, column_names(X)
         self.n_features_in_ = kernel.dim
         return self
 
     def predict(self, X: ArrayLike) -> Array:
         """The trained network at the rows of X, shape (n,)."""
-        return np.concatenate([self._layer.value(B, self.weights_) for B in self._blocks(X)])
+        inputs, start = np.concatenate(self._blocks(X)), self._start
+        # What the twins leave of f at the start is round-off, which a large alpha would magnify.
+        ends = np.column_stack([start[:, 0], self.weights_]), start
+        last, first = (self._layer.outputs(inputs, neurons, _even(start)) for neurons in ends)
+        return (last - first)[:, 0]
 
     def predict_linear(self, X: ArrayLike) -> Array:
         """The trained linearisation, <grad f(x) at the start, change of w>, shape (n,)."""
-        blocks, layer = self._blocks(X), self._layer
-        parts = [layer.tangent(B, layer.slopes(B, layer.start), self._shift) for B in blocks]
-        return np.concatenate(parts)
+        parts = (Jacobian(self._layer, B, self._start) for B in self._blocks(X))
+        return np.concatenate([part.push(_even(self._start), self._shift) for part in parts])[:, 0]
 
     def _blocks(self, X: ArrayLike) -> list[Array]:
         self._require_fit()
@@ -128,23 +130,14 @@ class Network(Regressor):
         return [inputs[rows] for rows in spans(len(inputs), max(1, 2**20 // len(self.weights_)))]
 
 
-class _Layer:
-    def __init__(self, kernel: NTK, alpha: float) -> None:
-        self.activation, self.start = kernel.activation, np.asarray(kernel.weights)
-        self.half = len(self.start) // 2
-        self.signs = np.repeat([1.0, -1.0], self.half)
-        self.scale = alpha / math.sqrt(len(self.start))
+def _neurons(kernel: NTK) -> Array:
+    """Rows (b, w)."""
+    w = np.asarray(kernel.weights)
+    return np.column_stack([np.repeat([1.0, -1.0], len(w) // 2), w])
 
-    def value(self, X: Array, weights: Array) -> Array:
-        # Twins are subtracted before the sum, so that f is exactly 0 at the start.
-        plus, minus = (self.activation(X @ half.T) for half in np.split(weights, 2))
-        return self.scale * (plus - minus).sum(axis=1)
 
-    def slopes(self, X: Array, weights: Array) -> Array:
-        return self.activation.derivative(X @ weights.T)
-
-    def tangent(self, X: Array, slopes: Array, shift: Array) -> Array:
-        return self.scale * np.einsum("ij,ij->i", X, slopes @ (self.signs[:, None] * shift))
+def _even(neurons: Array) -> Array:
+    return np.full(len(neurons), 1 / len(neurons))
 
 
 def _largest_eigenvalue(X: Array, slopes: Array) -> float:

@@ -39,14 +39,17 @@ class RidgePath:
         return float(self.ridges[np.argmin(self.leave_one_out)])
 
     def predict(self, X: ArrayLike) -> Array:
-        """Every fit at the rows of X, shape (n, k)."""
+        """Every fit at the rows of X, shape (n, k), or (n, K, k) for K outputs."""
         return self._predict(X)
 
 
 class Eigensystem:
-    """K(X, X) = vectors diag(values) vectors^T, with values at round-off level set to zero."""
+    """W^(1/2) K(X, X) W^(1/2) = vectors diag(values) vectors^T, for the rows' positive `weights`.
 
-    def __init__(self, kernel: Kernel, X: Array) -> None:
+    Values at round-off level are set to zero. Labels have shape (n, K).
+    """
+
+    def __init__(self, kernel: Kernel, X: Array, weights: Array | None = None) -> None:
         from scipy.linalg import eigh
 
         checks.require_memory(
@@ -54,7 +57,12 @@ class Eigensystem:
             f"Diagonalising the Gram matrix of {len(X):,} inputs",
             "Use fewer rows, or fit at one positive ridge.",
         )
-        gram = kernel(X)
+        gram, self.roots = (
+            kernel(X),
+            np.sqrt(np.ones(len(X)) if weights is None else weights)[:, None],
+        )
+        gram *= self.roots
+        gram *= self.roots.T
         with serial_blas():
             values, self.vectors = eigh(gram.T, overwrite_a=True, check_finite=False, driver="evd")
         if values[0] < -1e-5 * abs(values[-1]):
@@ -73,27 +81,41 @@ class Eigensystem:
         seen = ~self.null[:, None] | (self._blurred & (ridges > self._cutoff))
         return seen / np.where(seen, self.values[:, None] + ridges, 1.0)
 
+    def parts(self, y: Array) -> Array:
+        """The labels in the basis of the vectors."""
+        return self.vectors.T @ (self.roots * y)
+
+    def filtered(self, y: Array, filters: Array) -> tuple[Array, Array]:
+        """For k columns of filters, dual coefficients of shape (n, K, k) and the RKHS norms."""
+        parts = filters[:, None] * self.parts(y)[:, :, None]
+        duals = self.roots * (self.vectors @ parts.reshape(len(y), -1))
+        return duals.reshape(parts.shape), np.sqrt(self.values @ np.sum(parts**2, axis=1))
+
     def solve(self, y: Array, ridges: Array) -> tuple[Array, Array]:
-        """The dual coefficients, shape (n, k), and the RKHS norms, shape (k,)."""
-        parts = y @ self.vectors
-        lost = np.linalg.norm(parts[self.null]) > 1e-4 * np.linalg.norm(y)
+        """`filtered`, for ridge regression."""
+        parts = self.parts(y)
+        lost = np.linalg.norm(parts[self.null]) > 1e-4 * np.linalg.norm(parts)
         if self._blurred and lost and ridges.min() <= self._cutoff:
             warn(
                 f"{self.null.sum()} of the Gram matrix's {len(y)} eigenvalues are lost in "
                 f"round-off, so the fit at ridge {ridges.min():g} cannot interpolate the labels. "
                 f"Use a ridge above {100 * self._cutoff:.1g}."
             )
-        filtered = self._filters(ridges) * parts[:, None]
-        return self.vectors @ filtered, np.sqrt(self.values @ filtered**2)
+        return self.filtered(y, self._filters(ridges))
 
     def leave_one_out(self, y: Array, ridges: Array) -> Array:
-        """The mean over i of ((G y)_i / G_ii)^2, where G = (K + ridge)^(-1), or its limit at 0."""
-        parts, squares = y @ self.vectors, self.vectors**2
+        """The mean over i of |(G y)_i / G_ii|^2, where G = (K + ridge)^(-1), or its limit at 0."""
+        squares, total = self.vectors**2, np.zeros(len(ridges))
         filters = ~self.null[:, None] / (np.where(self.null, 1.0, self.values)[:, None] + ridges)
-        top, bottom = self.vectors @ (filters * parts[:, None]), squares @ filters
         # The null space adds its projector over the ridge, at the rows that it touches.
-        share, residual = squares @ self.null, self.vectors @ (parts * self.null)
+        bottom, share = squares @ filters, squares @ self.null
         touched = share > 1e-14
-        top[touched] = ridges * top[touched] + residual[touched, None]
         bottom[touched] = ridges * bottom[touched] + share[touched, None]
-        return np.mean((top / bottom) ** 2, axis=0)
+        for parts in self.parts(y).T:
+            top, residual = (
+                self.vectors @ (filters * parts[:, None]),
+                self.vectors @ (parts * self.null),
+            )
+            top[touched] = ridges * top[touched] + residual[touched, None]
+            total += np.sum((top / bottom) ** 2, axis=0)
+        return total / np.sum(self.roots**2)

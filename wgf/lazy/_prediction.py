@@ -12,6 +12,7 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import AccuracyError, warn
 from wgf._base.threads import serial_blas
+from wgf.lazy._curve import Modes, as_counts
 from wgf.lazy._custom import as_kernel
 from wgf.lazy._kernel import Kernel
 from wgf.lazy._norms import ByNorm
@@ -55,9 +56,7 @@ def predicted_error(kernel: Any, data: Any, n: ArrayLike, ridge: float = 0.0) ->
     """
     target = Target(data)
     ridge = checks.number(ridge, "ridge", least=0)
-    sizes = checks.array(n, "n")
-    if not sizes.size or sizes.min() < 1 or np.asarray(n).dtype.kind in "bUS":
-        raise ValueError(f"n must be one or more numbers of samples, each at least 1, not {n!r}.")
+    sizes = as_counts(n, "n")
     dim = checks.integer(data.dim, "The data's dim", least=2)
     kernel = as_kernel(kernel, dim)
     simulated = cache(partial(simulated_error, kernel, data, ridge=ridge))
@@ -150,37 +149,15 @@ class _Modes:
 
     def _with_one_ridge(self, n: float, ridge: float, variance: float) -> tuple[float, float]:
         """The error and 1 - g, which is 0 where the modes that are known do not suffice."""
-        from scipy.optimize import brentq
-
-        values, ridge = self.values, ridge + self.rest
-
-        def excess(log_kappa: float) -> float:
-            kappa = math.exp(log_kappa)
-            return math.log(((self.weights / (values + kappa)).sum() + ridge / kappa) / n)
-
+        ridge = ridge + self.rest
         if self.fades and ridge < 1e-12 * self.weights.sum() and self.rank < 2 * n:
             raise AccuracyError(
                 f"{n:g} samples reach eigenvalues of this kernel that are lost in round-off, so "
                 "the error of its interpolant cannot be predicted. Use a positive ridge."
             )
-        if ridge == 0 and self.rank <= n * (1 + 1e-12):  # Least squares on every mode.
-            bias, free = self.unreached, 1 - self.rank / n
-            if free <= 1e-12:
-                return _peak(bias + variance), 0.0
-            return (bias + variance * (1 - free)) / free, free
-        high = math.log(2 * (self.weights.sum() + ridge) / n)
-        kappa = math.exp(brentq(excess, high - 500, high, xtol=1e-13))
-        followed = self.rest <= 1e-3 * ridge or self.beyond <= 0.1 * kappa
-        kept, counts = kappa / (values + kappa), self.weights / (values + kappa)
-        # 1 - g as a sum of positive terms, which does not cancel near a peak.
-        free, used = (counts @ kept + ridge / kappa) / n, counts @ (values / (values + kappa)) / n
-        error = float((self.needs @ kept**2 + self.unreached + variance * used) / free)
-        return error, float(free) * followed
-
-
-def _peak(unexplained: float) -> float:
-    """The error when there are exactly as many samples as modes."""
-    return math.inf if unexplained else 0.0
+        modes = Modes(self.values, self.weights, self.needs, self.rank, self.unreached)
+        error, free, kappa = modes.error(n, ridge, variance)
+        return error, free * (self.rest <= 1e-3 * ridge or self.beyond <= 0.1 * kappa)
 
 
 def _fades(weights: Array, logs: Array) -> bool:

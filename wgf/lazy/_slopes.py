@@ -1,4 +1,4 @@
-"""The derivative of an activation along a uniform direction, expanded at every norm."""
+"""An activation or its derivative along a uniform direction, expanded at every norm."""
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -16,11 +16,13 @@ PANEL = 2**0.5
 class Slopes:
     """sigma'(z) = a continuous part + the sum of heights[j] * (z > kinks[j]), for |z| < reach.
 
-    `straight` says that the continuous part is the constant `base`.
+    `straight` says that the continuous part is the constant `base`. Without `tangent`, sigma takes
+    the place of sigma', and has no jumps. If it is then a z + b |z|, `rays` has a and b.
     """
 
-    def __init__(self, activation: Activation, dim: int, reach: float) -> None:
-        self.activation, self.dim = activation, dim
+    def __init__(self, activation: Activation, dim: int, reach: float, tangent: bool) -> None:
+        self.dim, self.tangent = dim, tangent
+        self.g = activation.derivative if tangent else activation
         table = activation.table(reach)
         self._edges = table.edges
         kinks = table.kinks[np.diff(table.kinks, prepend=-np.inf) > 1e-7]
@@ -34,6 +36,11 @@ class Slopes:
         rest = slope(z) - self.steps(z)
         self.base = float(np.median(rest))
         self.straight = bool(np.ptp(rest) <= 1e-8 * np.abs(slope(z)).max())
+        self.rays = None
+        if not tangent:
+            if self.straight and not self.kinks.any() and not activation(0.0):
+                self.rays = self.base + self.heights.sum() / 2, self.heights.sum() / 2
+            self.kinks, self.straight = self.kinks[:0], False
         self._panels: dict[tuple[int, int], Array | None] = {}
 
     def steps(self, z: Array) -> Array:
@@ -47,7 +54,7 @@ class Slopes:
         continuous part.
         """
         u, weights = sphere_rule(self.dim, count, self._edges / radius)
-        values = self.activation.derivative(radius * u)[None]
+        values = self.g(radius * u)[None]
         if len(self.kinks):
             values = np.concatenate([values, self.steps(radius * u)[None]])
         sums = sphere_sums(u, values * weights, self.dim, count)

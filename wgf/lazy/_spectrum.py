@@ -1,16 +1,20 @@
-"""A kernel's eigenvalues on the sphere, degree by degree."""
+"""A kernel's eigenvalues on the sphere, degree by degree, or on a data set."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.errors import warn
+from wgf.data.source import as_inputs
 from wgf.lazy._custom import as_kernel, require_callable
+from wgf.lazy._dual import Design
 from wgf.lazy._kernel import Kernel
+from wgf.lazy._path import Eigensystem
 from wgf.numerics.harmonics import log_multiplicities
 
 MOST_DEGREES = 4096
@@ -40,8 +44,34 @@ class Spectrum:
     self_induced_ridge: Array
 
 
-def spectrum(kernel: Any, degree: int = 4, *, dim: int | None = None) -> Spectrum:
-    """The spectrum of a kernel for inputs uniform on the sphere of radius sqrt(d).
+@dataclass(frozen=True, eq=False)
+class DataSpectrum:
+    """A kernel's spectrum under the empirical law of a data set, as `learning_curve` takes it.
+
+    Attributes
+    ----------
+    eigenvalues
+        Of K(X, X) / n, largest first.
+    coefficients
+        Of the labels on the eigenfunctions, so that their squares add up to the mean of |y|^2. With
+        K outputs the shape is (n, K). It is None if there are no labels.
+    """
+
+    eigenvalues: Array
+    coefficients: Array | None
+
+
+def spectrum(
+    kernel: Any,
+    degree: int = 4,
+    *,
+    dim: int | None = None,
+    X: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+) -> Any:
+    """The `Spectrum` of a kernel for inputs uniform on the sphere of radius sqrt(d).
+
+    With `X`, it is the `DataSpectrum` of those inputs, for any kernel.
 
     Parameters
     ----------
@@ -51,8 +81,14 @@ def spectrum(kernel: Any, degree: int = 4, *, dim: int | None = None) -> Spectru
         The highest degree to list.
     dim
         The dimension d. Only a user's kernel needs it.
+    X, y
+        A data set, and its labels if their coefficients are wanted.
     """
     require_callable(kernel)
+    if X is not None:
+        return _of_data(kernel, X, y)
+    if y is not None:
+        raise ValueError("Labels y need their inputs. Pass X as well.")
     degree = checks.integer(degree, "degree", least=0)
     if dim is None and not isinstance(kernel, Kernel):
         raise ValueError("The spectrum of a function depends on the dimension. Pass dim=d as well.")
@@ -69,6 +105,14 @@ def spectrum(kernel: Any, degree: int = 4, *, dim: int | None = None) -> Spectru
         multiplicities = np.rint(np.exp(logs))
     above = np.cumsum(np.append(rest, weights[:0:-1]))[::-1]
     return Spectrum(weights * np.exp(-logs), multiplicities, weights, above)
+
+
+def _of_data(kernel: Any, X: ArrayLike, y: ArrayLike | None) -> DataSpectrum:
+    design = Design.of(kernel, X, np.zeros(len(as_inputs(X))) if y is None else y)
+    system, count = Eigensystem(design.kernel, design.X), design.total
+    parts = system.parts(design.y)[::-1] / math.sqrt(count)
+    parts = parts[:, 0] if parts.shape[1] == 1 else parts
+    return DataSpectrum(system.values[::-1] / count, None if y is None else parts)
 
 
 def degrees_for(dim: int, n: float) -> int:

@@ -53,6 +53,10 @@ class Target:
                 "data must be a wgf.data.SingleIndex or a wgf.data.Teacher, whose target is known, "
                 f"but it is {data!r}. For a data set, use KernelRidge.path for leave-one-out error."
             )
+        data.require_isotropic(
+            "An expansion by degree",
+            "Use lazy.learning_curve with lazy.spectrum(kernel, X=X, y=y).",
+        )
         self.dim, self.gaussian = data.dim, data.inputs == "gaussian"
         self.norms = np.linalg.norm(weights, axis=1)
         # A zero neuron is a constant, for which any direction will do.

@@ -8,7 +8,7 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.geometry.measures import Atoms
-from wgf.geometry.products import Cylinder
+from wgf.geometry.products import Cylinder, unscaled
 from wgf.plots.canvas import axes
 from wgf.plots.plane import dot_areas
 
@@ -40,7 +40,7 @@ def paths(run: Any, coordinates: Any = None, ax: "Axes | None" = None) -> "Axes"
         )
     count = len(last.weights)
     shown = np.unique(np.linspace(0, count - 1, _MOST_PATHS).astype(int))
-    outer = last.space.outputs if isinstance(last.space, Cylinder) else 0
+    outer = space.outputs if isinstance(space := unscaled(last.space), Cylinder) else 0
     period = last.space.period if last.space else None
     if last.coordinates == 1 and coordinates is None:
         y = np.array([frame.points[shown] for frame in frames])

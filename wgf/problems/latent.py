@@ -78,6 +78,7 @@ def latent_network(
             f"latent_network needs wgf.data.MultiIndex data, but it is a {type(data).__name__}. "
             "A single index is a MultiIndex of rank 1."
         )
+    data.require_isotropic("latent_network", "Use wgf.problems.network.")
     model = Network(
         data,
         as_trainable(activation),

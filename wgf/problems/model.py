@@ -8,6 +8,7 @@ from wgf._base.checks import Array
 from wgf.data.source import Source
 from wgf.flow.architecture import Network
 from wgf.flow.problem import Problem
+from wgf.flow.tangent import TangentKernel
 from wgf.geometry.measures import Measure, as_measure
 
 
@@ -31,9 +32,17 @@ class Model(Problem):
 
     def predict(self, X: ArrayLike, measure: Measure) -> Array:
         """The outputs on inputs X with the neurons of any frame: shape (n,), or (n, K) for K."""
+        return self._network.predictor(X, *self._neurons("predict", measure))
+
+    def kernel(self, measure: Measure) -> TangentKernel:
+        """The tangent kernel of these neurons, as a function of (X, Z=None) for `wgf.lazy`."""
+        neurons = self._neurons("kernel", measure)
+        return TangentKernel(self._network.predictor, self.space, self.birth_death, *neurons)
+
+    def _neurons(self, what: str, measure: Measure) -> tuple[Array, Array]:
         if as_measure(measure).coordinates != self.space.size:
             raise ValueError(
-                f"predict needs real neurons with {self.space.size} coordinates, but the measure "
+                f"{what} needs real neurons with {self.space.size} coordinates, but the measure "
                 f"has {measure.coordinates}. Solve the full problem with Particles, JKO or SGD."
             )
-        return self._network.predictor(X, *measure.on(self.space).nodes())
+        return measure.on(self.space).nodes()

@@ -11,7 +11,7 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.activations.activation import UNIT_TERMS, as_trainable
 from wgf.data import SingleIndex, Teacher
-from wgf.data.labels import Coding
+from wgf.data.labels import CUSTOM, Coding
 from wgf.data.source import Examples, Source
 from wgf.flow.architecture import Network
 from wgf.flow.energy import Energy
@@ -26,9 +26,10 @@ from wgf.geometry import symmetry
 from wgf.geometry.laws import Sampler, angle_law
 from wgf.geometry.starts import as_start, describe
 from wgf.kernels.losses import LOSSES
+from wgf.kernels.own_loss import OwnLoss
 from wgf.problems import risks
 from wgf.problems.model import Model
-from wgf.problems.neuron_laws import draw_neurons, separate_laws
+from wgf.problems.neuron_laws import draw_neurons, in_pairs, separate_laws
 from wgf.problems.rules import Draws, ring_rule, series_rule
 from wgf.problems.testing import as_test, risk_on
 from wgf.terms.decay import Decay
@@ -41,7 +42,7 @@ def network(
     data: Source,
     activation: Any,
     *,
-    loss: str = "square",
+    loss: str | Callable[[Array, Array], Any] = "square",
     bias: bool = False,
     outer: str = "trained",
     sphere: bool = False,
@@ -51,8 +52,10 @@ def network(
     outer_rate: float = 1.0,
     birth_death: float = 0.0,
     test: Any = None,
+    scale: float = 1.0,
+    paired: bool = False,
 ) -> Model:
-    """The flow of the risk E loss(f(x), y), for f(x) = int a activation(<w, x> + b) d(rho).
+    """The flow of the risk E loss(f(x), y), for f(x) = scale int a activation(<w, x> + b) d(rho).
 
     A point is (a, w, b), where a has an entry for each output.
 
@@ -65,9 +68,11 @@ def network(
     activation
         A name, a `Hermite` or a continuous NumPy function.
     loss
-        ``"square"`` is |y - f|^2 / 2. ``"logistic"`` is log(1 + exp(-y f)) and ``"exponential"``
-        is exp(-y f), where the larger of two classes is y = +1. ``"softmax"`` is the cross-entropy,
-        with an output for each class in sorted order.
+        ``"square"`` is |y - f|^2 / 2, and ``"huber"`` goes on linearly from |y - f| = 1.
+        ``"logistic"`` is log(1 + exp(-y f)), ``"exponential"`` is exp(-y f) and ``"hinge"`` is
+        max(1 - y f, 0), where the larger of two classes is y = +1. ``"softmax"`` is the
+        cross-entropy, with an output for each class in sorted order. A function ``loss(f, y)`` gets
+        arrays of the labels' shape, (n,) or (n, K), and gives each example's loss.
     bias
         Whether a neuron has a bias b.
     outer
@@ -88,6 +93,12 @@ def network(
         The rate at which neurons of low Psi gain weight from those of high Psi.
     test
         Other data, or a pair (X, y). A run records the risk on it as ``"test_risk"``.
+    scale
+        The metric is multiplied by its square, so the tangent kernel at the start does not depend
+        on it. The larger it is, the less the neurons move. The NTK parametrisation of m neurons is
+        the scale sqrt(m).
+    paired
+        Whether the neurons are drawn in pairs (a, w), (-a, w), so that f = 0 at the start.
     """
     if not isinstance(data, Source):
         raise TypeError(
@@ -103,7 +114,14 @@ def network(
     rate = checks.number(outer_rate, "outer_rate", least=0)
     if rate not in (0, 1) and not trained:
         raise ValueError(f'outer_rate is {rate:g}, but outer="fixed". Use outer="trained".')
-    loss, bias = checks.choice(loss, "loss", LOSSES), checks.flag(bias, "bias")
+    function, bias = loss if callable(loss) else None, checks.flag(bias, "bias")
+    loss = CUSTOM if function else checks.choice(loss, "loss", LOSSES)
+    scale, paired = checks.number(scale, "scale", above=0), checks.flag(paired, "paired")
+    if paired and not trained:
+        raise ValueError(
+            'Paired neurons have opposite outer weights, but outer="fixed" makes all of those 1. '
+            'Use outer="trained", with outer_rate=0 to freeze them.'
+        )
     examples = None if risks.is_exact(data, loss, bias) else risks.fixed_examples(data, loss)
     coding = Coding() if examples is None else Coding.of(loss, examples.labels)
     if coding.outputs > 1 and not trained:
@@ -120,9 +138,19 @@ def network(
         rate,
         bias,
         coding,
+        scale,
+        paired,
+        OwnLoss(function, coding.targets(examples.labels)) if function and examples else None,
     )
+    if scale != 1 and model.space.size == 1:
+        raise ValueError(
+            "A scale needs neurons with more than one coordinate. Give them a bias, or use "
+            'outer="trained" with outer_rate=0.'
+        )
     internal, metric = InternalEnergy.of(temperature), Metric.of(birth_death)
+    metric = Metric(metric.birth_death / scale**2)
     flow = _started(network_flow(model, examples, internal, metric), model, initial)
+    flow = replace(flow, start=in_pairs(model, flow.start)) if paired else flow
     if test is not None:
         test = as_test(test)
         observables = {**flow.observables, "test_risk": risk_on(model, test)}
@@ -180,7 +208,10 @@ def network_flow(
         observables["radius"] = mean_of(partial(_radius, model.inner))
     recipe = {"name": "network", "data": data.settings(), "ridge": model.ridge}
     optional = {
-        "loss": coding.loss != "square" and coding.loss,
+        "loss": coding.loss != "square"
+        and (model.own_loss.settings if model.own_loss else coding.loss),
+        "scale": model.scale != 1 and model.scale,
+        "paired": model.paired,
         "bias": model.bias,
         **(rule.settings if rule else {}),
     }
@@ -247,6 +278,8 @@ def _obstacle(model: Network) -> str:
         return "its data is not a SingleIndex, so it has no symmetry."
     if not risks.is_exact(model.data, model.coding.loss, model.bias):
         return "its risk is a mean over draws, which have no symmetry."
+    if model.data.covariance is not None or model.scale != 1:
+        return "it has a covariance or a scale, which the flow on the angle has not."
     if model.bias:
         return "a bias adds a coordinate."
     if model.trained:

@@ -61,6 +61,24 @@ def separate_laws(model: Network, initial: Mapping[Any, Any]) -> dict[str, Start
     return laws
 
 
+def in_pairs(model: Network, start: Start) -> Start:
+    """The start whose draws come as (a, w), (-a, w), one after the other."""
+    if isinstance(start, Atoms):
+        raise ValueError(
+            "paired=True pairs the neurons that are drawn, but initial gives them as Atoms. Add "
+            "the opposite of each yourself, or give a law."
+        )
+    return Sampler(partial(_pairs, model.outer, start))
+
+
+def _pairs(outer: int, start: Start, n: int, rng: np.random.Generator) -> Array:
+    """A companion run may ask for an odd number. Its last neuron then has a = 0."""
+    points = np.repeat(draw(start, (n + 1) // 2, rng), 2, axis=0)[:n]
+    points[1::2, :outer] *= -1
+    points[n - n % 2 :, :outer] = 0
+    return points
+
+
 def draw_neurons(
     model: Network, laws: Mapping[str, Start], n: int, rng: np.random.Generator
 ) -> Array:

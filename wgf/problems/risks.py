@@ -6,14 +6,16 @@ from wgf.activations.activation import UNIT_TERMS
 from wgf.activations.biased import expansion
 from wgf.activations.radial import USUAL_TERMS
 from wgf.data import SingleIndex, Teacher
+from wgf.data.covariance import Covariance
 from wgf.data.mixture import TwoGaussians
 from wgf.data.source import Examples, Source
 from wgf.flow.architecture import Network
-from wgf.geometry.products import Cylinder
+from wgf.geometry.products import unscaled
 from wgf.terms.functional import Functional, Sum
 from wgf.terms.networks import gaussian, splines, targets
-from wgf.terms.networks.empirical import Empirical
+from wgf.terms.networks.empirical import Batch, Empirical
 from wgf.terms.networks.outer import OuterOnSample, SeveralOutputs, TrainedOuter
+from wgf.terms.networks.transformed import Transformed
 
 #: The fixed draws are set 0, and replicas' follow. The sets that are held out count from here.
 HELD_OUT = 10**6
@@ -43,48 +45,62 @@ def exact_risk(model: Network, terms: int) -> Functional:
     """The population risk, with any series cut at this many terms."""
     data = model.data
     if isinstance(data, TwoGaussians):
-        return _with_outer(model, _two_scales(model, data.delta, terms))
+        return _with_outer(model, _transformed(model, _two_scales(model, data.delta, terms), None))
     assert isinstance(data, SingleIndex | Teacher)
     if data.inputs != "gaussian":
         raise ValueError(
             f"The population risk needs Gaussian inputs, but these are {data.inputs!r}. "
             'Use inputs="gaussian", or train on wgf.data.Samples(*data.sample(n)).'
         )
-    total = _with_a_teacher(model, data, terms)
+    total = _transformed(model, _with_a_teacher(model, data, terms), data.covariance)
     return _with_outer(model, gaussian.OnLine(total) if data.dim + model.bias == 1 else total)
+
+
+def _transformed(model: Network, risk: Functional, covariance: Covariance | None) -> Functional:
+    plain = model.scale == 1 and covariance is None
+    return risk if plain else Transformed(risk, model.scale, covariance)
 
 
 def mean_risk(model: Network, examples: Examples, name: str = "y") -> Functional:
     """The mean loss over examples."""
     X, targets = model.coded(examples.X, examples.labels, name)
     floor = targets.shape[1] * examples.noise**2 / 2
-    return _with_outer(model, Empirical(X, targets, model.activation, model.coding.loss, floor))
+    return _with_outer(
+        model, Empirical(Batch(X, targets, examples.shares), model.layer, model.loss, floor)
+    )
 
 
 def _with_outer(model: Network, risk: Functional) -> Functional:
     if not model.trained:
         return risk
-    assert isinstance(model.space, Cylinder)
     if not isinstance(risk, Empirical):
-        return TrainedOuter(risk, model.space)
-    return (OuterOnSample if model.outer == 1 else SeveralOutputs)(risk, model.space)
+        return TrainedOuter(risk, unscaled(model.space))
+    return (OuterOnSample if model.outer == 1 else SeveralOutputs)(risk, unscaled(model.space))
+
+
+def _has_unit_inputs(model: Network) -> bool:
+    """Whether <w, x> has the variance 1 for every neuron."""
+    return model.sphere and getattr(model.data, "covariance", None) is None
 
 
 def _share_a_series(model: Network) -> bool:
     """Whether every neuron has the same Hermite series, up to a factor."""
-    same = model.sphere or model.activation.known == "relu"
+    same = _has_unit_inputs(model) or model.activation.known == "relu"
     return same and not model.bias and not isinstance(model.data, TwoGaussians)
 
 
 def _with_a_teacher(model: Network, data: SingleIndex | Teacher, terms: int) -> Functional:
-    activation, sphere, bias = model.activation, model.sphere, model.bias
+    """On standard inputs. With a covariance, it is that of the whitened neurons."""
+    activation, sphere, bias = model.activation, _has_unit_inputs(model), model.bias
     if isinstance(data, SingleIndex):
         link, weights, outer = data.link, data.direction[None], np.ones(1)
     else:
         link, weights, outer = data.activation, data.weights, data.outer
+    weights = weights if data.covariance is None else data.covariance.whitened(weights)
     if bias and data.dim == 1 and len(activation.hinges):
         breaks = [link.table(splines.REACH * abs(w)).edges / w for w in weights[:, 0] if w]
-        return splines.Splines(activation, data.target, np.concatenate([[], *breaks]), data.noise)
+        labels = Teacher(weights, outer, link).target
+        return splines.Splines(activation, labels, np.concatenate([[], *breaks]), data.noise)
     alike = link.known == activation.known and not bias
     if alike and (closed := gaussian.closed_form(activation, sphere)) is not None:
         norms, directions = gaussian.polar(weights)

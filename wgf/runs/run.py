@@ -37,6 +37,8 @@ class Run:
     def __init__(self, job: Job, solver: Solver) -> None:
         self.started, self.times = time.perf_counter(), job.times
         self.warnings: list[tuple[Doubt, str]] = []  # They are given only if the run is kept.
+        if job.flow.network is not None:
+            job.flow.network.require_width(solver.settings().get("n"))
         self.march = march = March(job, solver, Watch)
         self.stepper = stepper = march.stepper
         assert isinstance(stepper.observer, Watch)

@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.schedule import SCHEDULE
+from wgf._base.threads import serial_blas
 from wgf.checks.balance import Balance
 from wgf.files import storage, writing
 from wgf.files.record import Columns, OnDemand, Record
 from wgf.flow.description import describe
 from wgf.flow.predictor import Predictor
 from wgf.flow.problem import Problem
+from wgf.flow.tangent import TangentKernel
 from wgf.geometry import fisher_rao
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Measure
@@ -131,20 +133,44 @@ class Trajectory:
 
         The shape is (n,), or (n, K) for K outputs or classes. A file holds all that this needs.
         """
+        return self._predictor(X, *self._neurons(frame))
+
+    def features(self, X: ArrayLike, frame: int = -1) -> Array:
+        """activation(<w, x> + b) for each row of X and each neuron of a frame: shape (n, m)."""
+        model, points = self._predictor.real("features"), self._neurons(frame)[0]
+        rows = model.checked(X)
+        what = f"The features of {rows.shape[0]:,} inputs"
+        checks.require_memory(24.0 * rows.shape[0] * len(points), what, "Take fewer at a time.")
+        with serial_blas():
+            return model.features(rows, points)
+
+    def kernel(self, X: ArrayLike, Z: ArrayLike | None = None, frame: int = -1) -> Array:
+        """The tangent kernel of a frame's neurons, between the rows of X and of Z, by default X.
+
+        The shape is (n, n'), or (n, K, n', K) for K outputs. A file holds all that this needs.
+        """
+        header = self._record.header
+        rate = header.problem.get("birth_death", 0.0)
+        return TangentKernel(self._predictor, header.space, rate, *self._neurons(frame))(X, Z)
+
+    def _neurons(self, frame: int) -> tuple[Array, Array]:
         index = checks.integer(frame, "frame", least=-(2**62))
         if not -len(self.times) <= index < len(self.times):
             raise IndexError(f"frame is {index}, but it is an index, and the run has {span(self)}.")
+        return self.measures[index].nodes()
+
+    @property
+    def _predictor(self) -> Predictor:
         flow = self._job and self._job.flow
-        predictor = flow.predictor if flow and flow.predictor else self._stored_predictor
-        return predictor(X, *self.measures[index].nodes())
+        return flow.predictor if flow and flow.predictor else self._stored_predictor
 
     @cached_property
     def _stored_predictor(self) -> Predictor:
         if (values := self._record.header.predictor) is None:
             raise ValueError(
-                "predict needs a run of a network's real neurons, as from wgf.problems.network "
-                "without reduced(). A file of format 1 does not hold an activation of your own; "
-                "for that, use problem.predict(X, run.measures[-1])."
+                "predict, features and kernel need a run of a network's real neurons, as from "
+                "wgf.problems.network without reduced(). A file of format 1 does not hold an "
+                "activation of your own; for that, use problem.predict(X, run.measures[-1])."
             )
         return Predictor.from_plain(values)
 

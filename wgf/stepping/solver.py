@@ -49,6 +49,8 @@ class Solver(ABC):
         for name, value in vars(self).copy().items():
             if name == "cells" and np.ndim(value) == 1:
                 value = _as_counts(value)
+            elif name == "batch" and isinstance(value, str):
+                value = checks.choice(value, name, ["full"])
             elif name in ("seed", "order", "batch") or (name in COUNTS and value is not None):
                 value = checks.integer(value, name, least=0 if name == "seed" else 1)
             elif name in STEPS and value is not None and not self.is_schedule(name, value):

@@ -20,7 +20,7 @@ from wgf.runs.trajectory import Trajectory, job_for
 from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
-from wgf.solvers.sgd import SGD
+from wgf.solvers.sgd import SGD, Trainer
 from wgf.stepping.job import Job
 from wgf.stepping.solver import Solver, as_solver
 from wgf.stepping.times import as_times
@@ -167,7 +167,7 @@ def _chosen(problem: Problem, solvers: Any, defaults: Plans) -> Plans:
             name = checks.choice(solver, "solver", defaults)
             return name, defaults[name]
         return as_solver(solver).name, (
-            _real(problem) if isinstance(solver, SGD) else problem,
+            _real(problem) if isinstance(solver, Trainer) else problem,
             solver,
         )
 

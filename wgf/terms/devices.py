@@ -16,6 +16,7 @@ from wgf.terms.interaction import TwoBody
 from wgf.terms.networks.empirical import Empirical
 from wgf.terms.networks.gaussian import NeuronPairs, OnLine
 from wgf.terms.networks.outer import TrainedOuter
+from wgf.terms.networks.transformed import Transformed
 
 Part = TypeVar("Part")
 
@@ -32,11 +33,11 @@ def moved(term: Functional, device: Device) -> Functional:
     """A copy of the term on this device, or the term itself if it has no form there."""
     if isinstance(term, Sum):
         return _with(term, terms=[moved(part, device) for part in term.terms])
-    if isinstance(term, TrainedOuter):
+    if isinstance(term, TrainedOuter | Transformed):
         return _with(term, inner=moved(term.inner, device))
     if isinstance(term, OnLine):
         return _with(term, rows=moved(term.rows, device))
-    if isinstance(term, Empirical):
+    if isinstance(term, Empirical) and term.sample is not None:
         return _with(term, sample=DeviceSample(getattr(term.sample, "host", term.sample), device))
     if isinstance(term, NeuronPairs):
         gather, largest = partial(cosines.gather, device), partial(cosines.largest_cosine, device)

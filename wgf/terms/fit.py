@@ -16,7 +16,7 @@ from wgf.geometry.mesh import cell_nodes
 from wgf.geometry.space import Space
 from wgf.kernels.base import NO_VALUES, Factors, Field
 from wgf.kernels.differences import gradients
-from wgf.kernels.losses import LOSSES, SEPARABLE, separable_slopes
+from wgf.kernels.losses import LOSSES, SEPARABLE, row_slopes
 from wgf.kernels.noise import Noise, allowance, noise_of
 from wgf.kernels.recurrence import Basis, padded
 from wgf.terms import probing
@@ -146,7 +146,8 @@ class _Moments(Functional):
 
     def _loss_of(self, outputs: Array) -> tuple[float, Array]:
         slopes = np.array(outputs, dtype=np.float64)
-        total = separable_slopes(LOSSES.index(self.name), slopes, self.target)
+        row_slopes(LOSSES.index(self.name), slopes[None], self.target[None], sums := np.empty(1))
+        total = float(sums[0])
         return total / len(slopes) - self.constant, slopes / len(slopes)
 
     def loss(self, sources: Array, weights: Array) -> tuple[float, Array]:

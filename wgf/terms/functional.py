@@ -134,6 +134,10 @@ class Functional(Traits, ABC):
         """A cheaper version, for solvers whose own noise is above 1e-5."""
         return self
 
+    def sketched(self) -> "Functional":
+        """A much cheaper version, which is enough to tell the size of its noise."""
+        return self
+
     def V(self, points: Array) -> Array:
         """The first variation at the zero measure, for a quadratic F."""
         raise ValueError(_NOT_QUADRATIC)

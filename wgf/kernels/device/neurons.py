@@ -20,6 +20,8 @@ _FORMULAS: dict[str | None, Callable[[Any], Any]] = {
     "tanh": jnp.tanh,
     "sigmoid": jax.nn.sigmoid,
     "softplus": jax.nn.softplus,
+    "gelu": lambda z: jax.nn.gelu(z, approximate=False),
+    "silu": jax.nn.silu,
     "erf": jax.lax.erf,
     "sin": jnp.sin,
     "cos": jnp.cos,
@@ -80,6 +82,11 @@ def loss_and_slopes(loss: str, f: Any, y: Any) -> tuple[Any, Any]:
         return jnp.exp(-y * f).sum(1), -y * jnp.exp(-y * f)
     if loss == "logistic":
         return jax.nn.softplus(-y * f).sum(1), -y * jax.nn.sigmoid(-y * f)
+    if loss == "hinge":
+        return jnp.maximum(1 - y * f, 0).sum(1), jnp.where(y * f >= 1, 0, -y)
+    if loss == "huber":
+        slopes = jnp.clip(f - y, -1, 1)
+        return (slopes * (f - y - slopes / 2)).sum(1), slopes
     assert loss == "softmax"
     # The top output is kept apart, so that a tiny loss has its digits.
     top, f = f.argmax(1)[:, None] == jnp.arange(f.shape[1]), f - f.max(1, keepdims=True)

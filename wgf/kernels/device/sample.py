@@ -30,6 +30,7 @@ def _sums(
     neuron: Neuron,
     X: Any,
     y: Any,
+    shares: Any,
     sources: Any,
     weights: Any,
     points: Any,
@@ -44,8 +45,8 @@ def _sums(
 
     def add(k: Any, totals: tuple[Any, ...]) -> tuple[Any, ...]:
         start = jnp.minimum(k * height, count - height)  # The last block overlaps the one before.
-        x, targets = (jax.lax.dynamic_slice_in_dim(rows, start, height) for rows in (X, y))
-        fresh = start + jnp.arange(height) >= k * height
+        x, targets, fresh = (jax.lax.dynamic_slice_in_dim(v, start, height) for v in (X, y, shares))
+        fresh = fresh * (start + jnp.arange(height) >= k * height)
         value, slope, largest = neuron(x @ v.T)
         losses, r = loss_and_slopes(loss, value @ outer, targets)
         total, largest = totals[0] + losses @ fresh, jnp.maximum(totals[1], largest)
@@ -103,7 +104,9 @@ class DeviceSample:
         plan = LOSSES[self.host.loss], -(-count // height), slopes
         while (neuron := Neuron.within(self.host.activation, reach)) is not None:
             with device.scope():
-                found = _sums(neuron, *self.rows(), sources, weights, points, *plan)
+                found = _sums(
+                    neuron, *self.rows(), self.host.shares, sources, weights, points, *plan
+                )
                 loss, reach, *field = jax.device_get(found)
             if not reach > neuron.reach:
                 return Field(float(loss), *map(np.array, field or ((), ())))

@@ -10,7 +10,8 @@ from wgf._base.checks import Array
 from wgf.data import Samples
 from wgf.kernels.device import descent
 from wgf.kernels.device.neurons import Neuron
-from wgf.solvers.sgd.descent import _DATA, _DIVERGED, Descent
+from wgf.solvers.sgd.descent import FARTHEST, Descent
+from wgf.solvers.sgd.training import State
 from wgf.terms.devices import sample_of
 
 #: Steps are sent in lots of these lengths, each of which is compiled.
@@ -34,7 +35,7 @@ class DeviceDescent(Descent):
         self.sample = sample_of(self.flow.energy.risk_terms) if fixed else None
         self.dim, rate = model.data.dim + model.bias, model.rate if model.trained else 0.0
         self.rule = descent.Rule(
-            model.coding.loss, rate, model.ridge, model.data.dim * model.sphere
+            model.coding.loss, rate, model.ridge / model.scale, model.data.dim * model.sphere
         )
         numbers = self.batch * (1 if fixed else self.dim)
         self.lots = [lot for lot in _LOTS if lot == 1 or lot * numbers <= 2**23]
@@ -44,11 +45,9 @@ class DeviceDescent(Descent):
 
     def _draw(self, block: int) -> tuple[Array, ...]:
         """A block's inputs and targets, or the numbers of its rows, with a first axis of steps."""
-        count, rng = self.drawn * self.batch, self.random(_DATA, block)
-        if self.sample is None:
-            parts: tuple[Array, ...] = self.model.examples(count, rng)
-        else:
-            parts = (rng.integers(len(self.sample.host.targets), size=count),)
+        parts = (
+            self.batches.block(block)[:2] if self.sample is None else (self.batches.rows(block),)
+        )
         return tuple(part.reshape(self.drawn, self.batch, *part.shape[1:]) for part in parts)
 
     def _lots(self, first: int, sizes: Array) -> Iterator[tuple[Any, ...]]:
@@ -73,20 +72,17 @@ class DeviceDescent(Descent):
         except ValueError:  # The neurons are further out than the activation can be tabulated.
             return None
 
-    def _run(self, a: Array, w: Array, first: int, sizes: Array) -> tuple[Array, Array, float]:
-        reach = self.reach
-        while (neuron := self._neuron(reach)) is not None:
+    def _compiled(self, state: State, first: int, sizes: Array) -> State | None:
+        a, w, reach = state
+        while reach < FARTHEST and (neuron := self._neuron(reach)) is not None:
             with self.device.scope():
                 state, weights = jax.device_put(
                     ((a, w[: self.dim], np.zeros(())), self.padded_weights)
                 )
-                for lot in self._lots(first, sizes):
+                for lot in self._lots(first, sizes / self.model.scale):
                     state = descent.steps(self.rule, neuron, state, weights, *lot)
                 outer, inner, largest = jax.device_get(state)
-            if largest > neuron.reach and reach < _DIVERGED:
-                reach *= 4  # Past the table's end all is wrong, so `largest` is no guide.
-            elif np.max([np.abs(outer).max(), inner.max(), -inner.min(), reach]) < _DIVERGED:
+            if not largest > neuron.reach:
                 return outer.copy(), np.pad(inner, ((0, self.extra[1]), (0, 0))), reach
-            else:
-                break
-        raise self._diverged(sizes, 0)
+            reach *= 4  # Past the table's end all is wrong, so `largest` is no guide.
+        return None

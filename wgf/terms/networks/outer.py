@@ -20,7 +20,7 @@ class TrainedOuter(Functional):
 
     def __init__(self, inner: Functional, space: Cylinder) -> None:
         self.inner, self.space, self.magnitude = inner, space, inner.magnitude
-        self.constant = inner.constant
+        self.constant, self.jitter = inner.constant, inner.jitter
         self.take_traits([inner])
 
     def split(self, points: Array) -> tuple[Array, Array]:
@@ -76,6 +76,9 @@ class OuterOnSample(TrainedOuter):
     """The same on a sample, whose kernel takes whole neurons."""
 
     inner: Empirical
+
+    def sketched(self) -> Functional:
+        return type(self)(self.inner.sketched(), self.space)
 
     def V(self, points: Array) -> Array:
         return self.inner.V(points)

@@ -11,9 +11,9 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.activations.activation import Activation
 from wgf.kernels.base import Field
+from wgf.layer import Layer
 from wgf.numerics.hermite import panel_rule
 from wgf.terms.functional import Functional
-from wgf.terms.networks.empirical import predict
 
 REACH = 12.0
 
@@ -48,7 +48,7 @@ class Splines(Functional):
         at, hinges = sources if points is None else points, self.activation.hinges
         (intercept, slope), (kinks, turns), (w, b) = hinges[0], hinges[1:].T, at.T
         corners = np.union1d(self.edges, self._knots(sources))
-        heights = predict(np.vander(corners, 2), sources, weights, self.activation)
+        heights = Layer(self.activation, 2).outputs(np.vander(corners, 2), sources, weights)[:, 0]
         edges = np.union1d(corners, knots := self._knots(at))
         z, shares = _rule(edges)
         f, y = np.interp(z, corners, heights), self.target(z[:, None])
