@@ -73,6 +73,7 @@ def stability(
     count: int = 10,
     tolerance: float = 1e-3,
     cells: int | None = None,
+    split: bool = True,
 ) -> Stability:
     """The leading rates and modes of the flow, linearised at a state that is at rest.
 
@@ -91,6 +92,8 @@ def stability(
         The number of cells with mass on the finest grid, in all. By default they are refined until
         each rate's error is within 1% of it; near a transition, within 0.1% of the terms that
         cancel in it.
+    split
+        Whether an atom may split, as mass may. If not, atoms are a network of just that width.
 
     Raises
     ------
@@ -105,11 +108,16 @@ def stability(
     tolerance = checks.number(tolerance, "tolerance", above=0)
     cells = None if cells is None else checks.integer(cells, "cells")
     with serial_blas():
-        return stability_of(flow, state, count, tolerance, cells)
+        return stability_of(flow, state, count, tolerance, cells, checks.flag(split, "split"))
 
 
 def stability_of(
-    flow: Flow, state: Measure, count: int, tolerance: float, cells: int | None = None
+    flow: Flow,
+    state: Measure,
+    count: int,
+    tolerance: float,
+    cells: int | None = None,
+    split: bool = True,
 ) -> Stability:
     """`stability`, for arguments that have been checked."""
     if flow.energy.internal.capped:
@@ -125,4 +133,4 @@ def stability_of(
             "wgf.stationary, wgf.branches or FiniteVolume."
         )
     assert isinstance(state, Atoms)
-    return Stability(atoms.linearised(flow, state, count, tolerance))
+    return Stability(atoms.linearised(flow, state, count, tolerance, split))

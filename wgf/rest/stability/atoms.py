@@ -166,11 +166,11 @@ class _Rates(NamedTuple):
     noise: float
 
     @classmethod
-    def of(cls, chart: _Chart, share: float, excluded: Array, count: int) -> "_Rates":
+    def of(cls, chart: _Chart, share: float, excluded: Array, count: int, split: bool) -> "_Rates":
         matrix = chart.jacobian(share)
         moves, vectors = leading((matrix + matrix.T) / 2, excluded, count)
         blocks = np.zeros((0, 1, 1))
-        if not chart.flow.energy.mean_field.singular:  # Otherwise an atom is a whole particle.
+        if split:
             blocks = chart.splitting(share)
             blocks = (blocks + blocks.swapaxes(1, 2)) / 2
         sizes = np.abs(np.append(matrix.diagonal(), blocks))
@@ -206,10 +206,11 @@ def _size(flow: Flow, atoms: Atoms) -> float:
     return float(min(max(atoms.spread(), 1.0), *lengths, 30 * features.min(initial=np.inf)))
 
 
-def linearised(flow: Flow, given: Atoms, count: int, tolerance: float) -> Spectrum:
-    """The leading rates of atoms at T = 0."""
+def linearised(flow: Flow, given: Atoms, count: int, tolerance: float, split: bool) -> Spectrum:
+    """The leading rates of atoms at T = 0. Unless they may `split`, each is a whole particle."""
     mean_field, scale = flow.energy.mean_field, _size(flow, given)
-    atoms = _merged(given, 0.0 if mean_field.singular else 2.5 * _STEP * scale)
+    split = split and not mean_field.singular
+    atoms = _merged(given, 2.5 * _STEP * scale * split) if split or mean_field.singular else given
     if (unknowns := len(atoms.points) * flow.space.dimension) > MOST_UNKNOWNS:
         raise ValueError(
             f"stability takes atoms with {MOST_UNKNOWNS:,} coordinates in all, but these have "
@@ -232,14 +233,14 @@ def linearised(flow: Flow, given: Atoms, count: int, tolerance: float) -> Spectr
         if np.linalg.norm(correction) > 1e-9 * scale:
             earlier, chart = chart, _Chart(flow, chart.at(correction), step)
             correction = _newton_step(chart, scale) if again else correction
-    return _spectrum(chart, earlier, count)
+    return _spectrum(chart, earlier, count, split)
 
 
-def _spectrum(chart: _Chart, earlier: _Chart, count: int) -> Spectrum:
+def _spectrum(chart: _Chart, earlier: _Chart, count: int, split: bool) -> Spectrum:
     """The error is what a shorter step does to a rate, and what the last correction did."""
     excluded = chart.excluded(Symmetries(chart.flow, chart.atoms, rigid=False))
-    fine, coarse = (_Rates.of(chart, share, excluded, count) for share in (0.125, 1.0))
-    before = coarse if earlier is chart else _Rates.of(earlier, 1.0, excluded, count)
+    fine, coarse = (_Rates.of(chart, share, excluded, count, split) for share in (0.125, 1.0))
+    before = coarse if earlier is chart else _Rates.of(earlier, 1.0, excluded, count, split)
     rates, rough = fine.values, coarse.values
     errors = np.abs(rates - rough) + 2 * np.abs(rough - before.values) + fine.noise
     # A rate that depends so much on the step is below what the energy resolves.

@@ -156,7 +156,7 @@ def descend(mesh: Lagrangian, anchor: Any, tau: float, guess: Array, tolerance: 
     mesh.reset()
     point, cost, value, gradient = objective(guess)
     pairs: deque[tuple[Array, Array, float]] = deque(maxlen=12)
-    mean_field, idle = mesh.energy.mean_field, 0
+    mean_field, idle, stiff = mesh.energy.mean_field, 0, False
     for _ in range(2000):
         step, changed = mesh.direction(point, tau, gradient)
         promised = -inner(gradient, step)
@@ -170,13 +170,17 @@ def descend(mesh: Lagrangian, anchor: Any, tau: float, guess: Array, tolerance: 
         if changed:
             pairs.clear()
         elif pairs:
-            better = _two_loops(mesh, point, tau, gradient, pairs)
+            better = _two_loops(mesh, point, tau, gradient, pairs, stiff)
             step = better if inner(gradient, better) < 0 else step
         for halvings in range(30 if mean_field.smooth else 8):
             trial = objective(mesh.move(point.x, step * 0.5**halvings))
             moved = mesh.between(point.x, trial[0].x)
-            if trial[2] <= value + 1e-4 * min(inner(gradient, moved), 0) + round_off:
-                break
+            fall = inner(gradient, moved)
+            if trial[2] <= value + 1e-4 * min(fall, 0) + round_off:
+                # Where values are round-off, only the slope shows that a step has gone too far.
+                blind = mean_field.smooth and trial[2] > value - round_off and promised > round_off
+                if not (blind and inner(trial[3], moved) > -fall > 0):
+                    break
         else:
             if pairs:
                 pairs.clear()
@@ -187,20 +191,28 @@ def descend(mesh: Lagrangian, anchor: Any, tau: float, guess: Array, tolerance: 
             break
         if not mean_field.smooth and value - trial[2] < 1e-5 * cost and len(pairs) > 2:
             return trial[0]
-        change = trial[3] - gradient
+        change, stiff = trial[3] - gradient, stiff or (mean_field.smooth and halvings > 2)
         if (curvature := inner(moved, change)) > 0:
             pairs.append((moved, change, curvature))
         point, cost, value, gradient = trial
     raise Unconverged
 
 
-def _two_loops(mesh: Lagrangian, point: Iterate, tau: float, gradient: Array, pairs: Any) -> Array:
-    """The L-BFGS direction, by Nocedal's (1980) recursion."""
+def _two_loops(
+    mesh: Lagrangian, point: Iterate, tau: float, gradient: Array, pairs: Any, stiff: bool
+) -> Array:
+    """The L-BFGS direction, by Nocedal's (1980) recursion.
+
+    If the energy is `stiff` beside the transport, the last pair sets the preconditioner's size.
+    """
     q, shares = -gradient, []
     for moved, change, curvature in reversed(pairs):
         shares.append(inner(moved, q) / curvature)
         q = q - shares[-1] * change
     step = mesh.precondition(point, tau, q)
+    if stiff:
+        _, change, curvature = pairs[-1]
+        step *= curvature / max(inner(change, mesh.precondition(point, tau, change)), curvature)
     for (moved, change, curvature), share in zip(pairs, reversed(shares)):
         step = step + (share - inner(change, step) / curvature) * moved
     return step
