@@ -17,9 +17,16 @@ def angles(count: int, dim: int) -> Array:
     return np.arccos(2 * np.random.default_rng(0).beta((dim - 1) / 2, (dim - 1) / 2, count) - 1)
 
 
-def cloud(count: int) -> Array:
-    """Standard Gaussian points in the plane."""
-    return np.random.default_rng(0).standard_normal((count, 2))
+def cloud(count: int, dim: int = 2) -> Array:
+    """Standard Gaussian points."""
+    return np.random.default_rng(0).standard_normal((count, dim))
+
+
+def clumps(count: int, dim: int = 2) -> Array:
+    """Twenty Gaussian clumps, whose deviations run from 0.001 to 0.1."""
+    centres = np.random.default_rng(1).standard_normal((20, dim))
+    owners = np.arange(count) % 20
+    return centres[owners] + np.geomspace(1e-3, 0.1, 20)[owners, None] * cloud(count, dim)
 
 
 def network_on_a_sample(rows: int, count: int, dim: int) -> tuple[Array, Array, Array]:

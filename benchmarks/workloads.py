@@ -4,6 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import scipy.stats as st
 
 import wgf
 from benchmarks.inputs import Array
@@ -43,6 +44,14 @@ def finite_volume(cells: int) -> Job:
 
 def jko(n: int) -> Job:
     return _run(_reduced(0.005), wgf.JKO(n, step=0.02, order=2), 0.5)
+
+
+def jko_plane(cells: int) -> Job:
+    """About so many cells in all, with a step that their blur allows at either size."""
+    space, start = wgf.Box((-4, 4), (-4, 4)), st.norm(0.5, 0.6)
+    problem = wgf.Problem(lambda x: x @ x / 2, space=space, initial=start, temperature=0.5)
+    solver = wgf.JKO(cells=round(cells**0.5), step=0.025)
+    return lambda: wgf.solve(problem, solver, [0.2], accuracy=False).risk
 
 
 def network(n: int, dim: int = 100) -> Job:

@@ -51,6 +51,7 @@ RUNS = {
     "stiff neurons": lambda: (_trained(outer_rate=1e5), Particles(12, rtol=1e-6)),
     "continued": lambda: (_index(0.02).reduced(), Particles(3000)),
     "until a level": lambda: (_index(0.02), FiniteVolume(1000)),
+    "spectral": lambda: (_index(_cooling, birth_death=2), wgf.Spectral()),
     "blobs": lambda: (_swarm(exponent=2), Particles(200)),
 }
 

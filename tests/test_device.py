@@ -284,7 +284,7 @@ def test_a_problem_on_a_device_survives_a_pickle():
 
 def test_sgd_that_diverges_says_so():
     with pytest.raises(wgf.SolverError, match="SGD diverges with the step 50"):
-        run(made("square"), wgf.SGD(ATOMS, step=50.0), [1200.0], device=DEVICE)
+        run(made("square"), wgf.SGD(ATOMS, step=50.0), [12_000.0], device=DEVICE)
 
 
 def test_the_users_jax_settings_neither_matter_nor_change():

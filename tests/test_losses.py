@@ -283,7 +283,7 @@ def build(y=YES, **settings):
         (lambda: build(["a"] * 29 + [None]), "None at row 29"),
         (lambda: build(["a"] * 28 + [np.nan, "b"]), "nan at row 28"),
         (lambda: build(pd.Series([1, 0] * 14 + [None, 1], dtype="Int64")), "row 28"),
-        (lambda: build(loss="hinge"), "Unknown loss"),
+        (lambda: build(loss="quartic"), "Unknown loss"),
         (lambda: build(CLASSES, loss="softmax", outer="fixed"), "3 outputs"),
         (lambda: build(test=(X[:, :2], YES)), "2 columns"),
         (lambda: build(test=(X, CLASSES)), "unseen classes: 2"),

@@ -95,7 +95,7 @@ def test_too_few_moving_cells_may_be_raised():
 @coarse
 def test_frames_within_a_step_that_splits_atoms_may_be_moved_or_the_step_shortened():
     start = Atoms([-0.1, 0.1, 1.0], [0.2, 0.3, 0.5])
-    problem = Problem(lambda x: 3 * np.cos(4 * x + 1), space=Euclidean(1), initial=start)
+    problem = Problem(lambda x: 3 * np.cos(5 * x + 1), space=Euclidean(1), initial=start)
     with pytest.raises(SolverError, match="on multiples of the step, or use a smaller step"):
         unchecked(problem, JKO(step=0.5), [0.25, 1.0])
     assert unchecked(problem, JKO(step=0.5), [0.5, 1.0]).complete

@@ -27,6 +27,7 @@ from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
 from wgf.solvers.sgd import SGD, Adam
+from wgf.solvers.spectral import Spectral
 from wgf.studies.chaos import chaos
 from wgf.studies.compare import compare
 from wgf.studies.comparison import Comparison
@@ -56,6 +57,7 @@ __all__ = [
     "Particles",
     "Problem",
     "SolverError",
+    "Spectral",
     "Sphere",
     "Torus",
     "Trajectory",

@@ -1,4 +1,4 @@
-"""Whole commands, against the release be521f1, which is taken from the clone's history."""
+"""Whole commands, against the last release."""
 
 import os
 import shutil
@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.peers.release import RELEASE, unpack
 from benchmarks.report import Report, Row
 from benchmarks.worker import ROOT
 
-RELEASE = "be521f1"
 _DEMO = ["-m", "wgf", "compare", "--overwrite"]
 _WELL = """
 import time, wgf
@@ -37,9 +37,7 @@ def measure() -> Report:
     with TemporaryDirectory() as scratch:
         sides = new, old = Path(scratch, "new"), Path(scratch, "old")
         shutil.copytree(ROOT / "wgf", new / "wgf", ignore=shutil.ignore_patterns("__pycache__"))
-        archive = Path(scratch, "old.tar")
-        subprocess.run(["git", "archive", "-o", archive, RELEASE, "wgf"], cwd=ROOT, check=True)
-        shutil.unpack_archive(archive, old)
+        unpack(old)
         cold = [_run(side, _DEMO)[0] for side in sides]
         warm = map(min, zip(*([_run(side, _DEMO)[0] for side in sides] for _ in range(3))))
         well = [float(_run(side, ["-W", "ignore", "-c", _WELL])[1]) for side in sides]
@@ -48,7 +46,7 @@ def measure() -> Report:
         Row("`wgf compare` again", RELEASE, *warm),
         Row("`compare(double_well(0.3))`", RELEASE, *well),
     ]
-    method = f"""The first two rows time the whole command, from the start of Python to the saved
+    method = """The first two rows time the whole command, from the start of Python to the saved
         plot, and the first includes all compiling. Each version runs at its own defaults and must
-        pass. {RELEASE} computes no error bars."""
+        pass. On the double well the present one also runs `Spectral`."""
     return Report("Whole commands", method, rows)

@@ -15,6 +15,7 @@ _WORK = [
     ("Particles, 1D, T > 0", workloads.langevin, 20_000),
     ("FiniteVolume", workloads.finite_volume, 2000),
     ("JKO, 1D", workloads.jko, 2000),
+    ("JKO in the plane, cells", workloads.jko_plane, 6400),
     ("Particles, d = 100", workloads.network, 600),
 ]
 _FRAMES = 40

@@ -63,11 +63,13 @@ def _nudged(start: Atoms | Line, space: Space, size: float) -> Start:
         noise = np.random.default_rng(0).standard_normal(start.points.shape)
         step = size * (np.abs(start.points).max() or 1.0) * noise
         return trusted_atoms(space.retract(start.points + step), start.weights, space)
-    cdf, inverse = start.cdf, start.inverse
+    cdf, inverse, density = start.cdf, start.inverse, start.density
+    factor = lambda level: 1 + size * (1 + 2 * level - 6 * level * level)
     shifted = lambda level, sign: level + sign * size * level * (1 - level) * (1 + 2 * level)
     return Line(
         lambda x: shifted(cdf(x), 1),
         start.low,
         start.high,
         None if inverse is None else lambda level: inverse(shifted(level, -1)),
+        density=None if density is None else lambda x: density(x) * factor(cdf(x)),
     )

@@ -9,6 +9,7 @@ from wgf.checks.pinning import Pinning
 from wgf.checks.resolution import FixedCells, MovingCells
 from wgf.geometry.measures import Atoms, Cells, Density
 from wgf.geometry.mesh import is_even
+from wgf.geometry.nodal import Nodal
 from wgf.solvers import tails
 from wgf.stepping.stepper import Frame, Stepper
 
@@ -25,6 +26,8 @@ class Watch(Check):
         self.on_a_mesh = isinstance(first, Density) and fixed and is_even(first.mesh.edges)
         if isinstance(first, Atoms):
             self.checks += [SplitAtoms(), HeavyTails(), Selection(first), NoisySteps(), Crossings()]
+        elif isinstance(first, Nodal):  # Its series shows all that its nodes miss.
+            self.on_a_mesh = False
         elif isinstance(first, Density) and self.on_a_mesh:
             self.checks += [FixedCells(stepper.frame(0.0)), Pinning()]
         elif isinstance(first, Cells):

@@ -94,7 +94,7 @@ class Energy:
         if not isinstance(cells, Cells) or self.mean_field.obstacles:
             return self.mean_field.on(cells)(cells.masses, self.time)[1]
         shares = cell_nodes(cells.edges)[1]
-        values = self.mean_field.field(*cells.nodes(), values=True).values
+        values = self.mean_field.field(*Cells.nodes(cells), values=True).values
         return shares @ values.reshape(len(shares), -1) + self.mean_field.correction(cells).psi
 
     def change(self, measure: Measure, early: float, late: float) -> float:

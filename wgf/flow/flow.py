@@ -27,6 +27,7 @@ from wgf.geometry.space import Space
 from wgf.geometry.starts import describe
 from wgf.geometry.stored import space_to_plain
 from wgf.kernels.device import Device
+from wgf.kernels.mesh_sums import TOLERANCE
 from wgf.scans.features import Features, joined
 from wgf.terms.probing import probe_points
 
@@ -182,6 +183,16 @@ class Flow:
         old, recipe = self.energy, {**self.recipe, **rule.settings}
         energy = Energy(rule.risk_terms, old.internal, old.decay, old.time)
         return replace(self, energy=energy, rule=rule, recipe=recipe)
+
+    def sharpened(self, share: float) -> "Flow":
+        """With sums through a mesh held to a share of the default tolerance. At 0 they are direct.
+
+        Their error is not smooth in the atoms, which spoils a line search or a difference quotient.
+        """
+        old = self.energy
+        if share >= 1 or (terms := old.risk_terms.sharpened(share * TOLERANCE)) is old.risk_terms:
+            return self
+        return replace(self, energy=Energy(terms, old.internal, old.decay, old.time))
 
     def hottest(self, duration: float) -> float:
         """About the highest temperature of a run."""

@@ -88,7 +88,8 @@ def integrated_law(sampler: Sampler, density: Callable[[Array], Array]) -> GridL
         return found / found.sum()
 
     low, high = np.quantile(sampler.draw(400, np.random.default_rng(0)), [0.16, 0.84], axis=0)
-    return GridLaw(draw=sampler.draw, masses=masses, widths=tuple((high - low) / 2))
+    widths = tuple((high - low) / 2)
+    return GridLaw(draw=sampler.draw, masses=masses, widths=widths, density=density)
 
 
 def tabulated_law(

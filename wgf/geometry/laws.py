@@ -154,7 +154,7 @@ def draw(start: Start, n: int, rng: np.random.Generator) -> Array:
 
 def angle_law(dim: float) -> Line:
     """The angle between a uniform unit vector in R^dim and a fixed axis."""
-    from scipy.special import betainc, betaincinv
+    from scipy.special import betainc, betaincinv, betaln
 
     a = (dim - 1) / 2
     return Line(
@@ -162,6 +162,7 @@ def angle_law(dim: float) -> Line:
         0.0,
         np.pi,
         lambda u: by_blocks(lambda _, part: 2 * np.arcsin(np.sqrt(betaincinv(a, a, part))), u),
+        density=lambda x: np.sin(x) ** (dim - 2) * np.exp(-betaln(a, 0.5)),
     )
 
 

@@ -1,6 +1,7 @@
 """Users' starts (scipy.stats laws, density functions, measures) as laws on a space."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,14 @@ def describe(start: Start) -> Any:
     """Plain values that tell one start from another."""
     if isinstance(start, Atoms):
         return {"atoms": len(start.weights), "digest": digest(start.points, start.weights)}
-    values = start.draw(4, np.random.default_rng(0))
-    return {"draws": [float(f"{v:.9g}") for v in values.reshape(4, -1)[:, :2].ravel()]}
+    return {"draws": list(_first_draws(start))}
+
+
+@lru_cache(2)
+def _first_draws(law: Line | Sampler) -> tuple[float, ...]:
+    """A large table takes a while to draw from, and each run asks."""
+    values = law.draw(4, np.random.default_rng(0))
+    return tuple(float(f"{v:.9g}") for v in values.reshape(4, -1)[:, :2].ravel())
 
 
 def _from_cells(cells: Cells) -> Line:

@@ -110,6 +110,10 @@ class PairKernel(ABC):
         """That of Psi at the sources. It may cost less than a field."""
         return self.field(sources, weights).gradient
 
+    def sharpened(self, tolerance: float) -> "PairKernel":
+        """With sums to this tolerance, where they go through a mesh and the user has set none."""
+        return self
+
     def factors(self, edges: Array) -> Factors:
         """U averaged over each pair of cells."""
         return dense_factors(self.matrix, edges)

@@ -122,15 +122,20 @@ class Convolution:
             with serial_blas():
                 first, *rest = (a[:, rows] @ held @ b[columns] for a, b in self.factors)
             return sum(rest, first)
-        from scipy import fft
+        return convolved(masses, self.spectrum, self.padded)
 
-        # Padding is zero on the way in and unwanted on the way out, so each axis skips the others'.
-        *leading, last = self.padded
-        with fft.set_workers(thread_count() if masses.size > THREADED_CELLS else 1):
-            waves = fft.rfft(masses, last)
-            for k in reversed(range(len(leading))):
-                waves = fft.fft(waves, leading[k], axis=k, overwrite_x=True)
-            waves *= self.spectrum
-            for k, count in enumerate(self.shape[:-1]):
-                waves = fft.ifft(waves, axis=k, overwrite_x=True)[*[slice(None)] * k, :count]
-            return fft.irfft(waves, last)[..., : self.shape[-1]]
+
+def convolved(values: Array, spectrum: Array, lengths: Sequence[int]) -> Array:
+    """With the kernel of this spectrum, after padding the values with zeros to these lengths."""
+    from scipy import fft
+
+    # Padding is zero on the way in and unwanted on the way out, so each axis skips the others'.
+    *leading, last = lengths
+    with fft.set_workers(thread_count() if values.size > THREADED_CELLS else 1):
+        waves = fft.rfft(values, last)
+        for k in reversed(range(len(leading))):
+            waves = fft.fft(waves, leading[k], axis=k, overwrite_x=True)
+        waves *= spectrum
+        for k, count in enumerate(values.shape[:-1]):
+            waves = fft.ifft(waves, axis=k, overwrite_x=True)[*[slice(None)] * k, :count]
+        return fft.irfft(waves, last)[..., : values.shape[-1]]

@@ -20,7 +20,7 @@ _TO_POWERS = np.linalg.inv(np.vander(_NODES, increasing=True)).T
 
 
 @helper
-def _place(bits: int, s: float) -> tuple[int, float]:
+def place(bits: int, s: float) -> tuple[int, float]:
     """The row of a table, and the place in it from 0 to 1. Row 0 is for atoms that touch."""
     whole, rest = np.float64(s).view(np.int64), 52 - bits
     row = (whole >> rest) - ((1023 + _LOWEST) << bits) + 1
@@ -40,7 +40,7 @@ def _polynomials(table: Array, rows: Array, t: Array, out: Array) -> None:
 @in_place_kernel
 def _evaluate(tables: Array, bits: int, s: Array, values: Array, slopes: Array) -> None:
     for j in range(len(s)):
-        row, u = _place(bits, s[j])
+        row, u = place(bits, s[j])
         value = slope = 0.0
         for n in range(5, -1, -1):
             value, slope = value * u + tables[0, row, n], slope * u + tables[1, row, n]
@@ -83,7 +83,7 @@ def _sums(
             for j in range(n if geodesic else 0):
                 s[j] = (2 * np.arcsin(min(np.sqrt(s[j]) / 2, 1.0))) ** 2
             for j in range(n):
-                rows[j], t[j] = _place(bits, s[j])
+                rows[j], t[j] = place(bits, s[j])
             _polynomials(tables[1], rows, t, terms[:n])
             for j in range(n if geodesic else 0):  # The derivative of angle^2 in chord^2.
                 angle = np.sqrt(s[j])

@@ -1,5 +1,6 @@
 """Sums of a function of the distance, which may be singular at 0."""
 
+import copy
 from collections.abc import Sequence
 from functools import reduce
 
@@ -9,10 +10,11 @@ from wgf._base.checks import Array
 from wgf._base.threads import spans
 from wgf.geometry.measures import Cells, Density
 from wgf.geometry.mesh import cell_rule, is_even
-from wgf.geometry.space import Space, dot, per_point
+from wgf.geometry.space import GRID_DIMENSIONS, Space, dot, per_point
 from wgf.geometry.spaces import Sphere
 from wgf.kernels.base import Correction, Field, OnMasses, PairKernel
 from wgf.kernels.convolution import KINKED, SINGULAR, Convolution
+from wgf.kernels.mesh_sums import TOLERANCE, MeshSums
 from wgf.kernels.profile import Profile
 
 #: Moving cells up to this many apart get the exact mean of W. Further out, Gauss nodes miss less
@@ -21,12 +23,18 @@ _NEAR = 5
 
 
 class RadialKernel(PairKernel):
-    """U = W(distance). On a sphere that is the angle, or with `chords` the flat distance."""
+    """U = W(distance). On a sphere that is the angle, or with `chords` the flat distance.
+
+    In up to three flat dimensions, many atoms are summed through a `mesh`. The `tolerance` is the
+    user's, or None.
+    """
 
     pairwise = True
 
-    def __init__(self, profile: Profile, space: Space, chords: bool = False) -> None:
-        self.profile, self.space, self.chords = profile, space, chords
+    def __init__(
+        self, profile: Profile, space: Space, chords: bool = False, tolerance: float | None = None
+    ) -> None:
+        self.profile, self.space, self.chords, self.tolerance = profile, space, chords, tolerance
         self.geodesic = isinstance(space, Sphere) and not chords
         axes = space.axes
         self.periods = np.array(
@@ -35,6 +43,9 @@ class RadialKernel(PairKernel):
         self.compiled = isinstance(space, Sphere) or (
             axes is not None and np.ndim(space.mobility) == 0
         )
+        meshed = self.compiled and axes is not None and space.size <= GRID_DIMENSIONS
+        tolerance = TOLERANCE if tolerance is None else tolerance
+        self.mesh = MeshSums(profile.table, self.periods, tolerance) if meshed else None
         sizes = profile.table(profile.reach * np.array([0.01, 0.03]))[0]
         self.magnitude = abs(profile.level) + float(np.abs(sizes).max())
         # Where the shortest way round changes sides, the force jumps unless it is 0.
@@ -53,9 +64,7 @@ class RadialKernel(PairKernel):
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
     ) -> Field:
         if self.compiled:
-            psi, gradient = self.profile.table.sums(
-                points, sources, weights, self.periods, self.geodesic
-            )
+            psi, gradient = self._sums(points, sources, weights, True)
         else:
             psi, gradient = self._on_any_space(
                 sources if points is None else points, sources, weights
@@ -66,8 +75,27 @@ class RadialKernel(PairKernel):
     def gradient(self, sources: Array, weights: Array) -> Array:
         if not self.compiled:
             return super().gradient(sources, weights)
+        return self._sums(None, sources, weights, False)[1]
+
+    def _sums(
+        self, points: Array | None, sources: Array, weights: Array, values: bool
+    ) -> tuple[Array, Array]:
+        if self.mesh is not None and (found := self.mesh(points, sources, weights)) is not None:
+            return found
         table = self.profile.table
-        return table.sums(None, sources, weights, self.periods, self.geodesic, values=False)[1]
+        return table.sums(points, sources, weights, self.periods, self.geodesic, values)
+
+    def with_profile(self, profile: Profile) -> "RadialKernel":
+        """The same sums of another function."""
+        tolerance = self.mesh.tolerance if self.mesh else 0.0
+        return RadialKernel(profile, self.space, self.chords, tolerance)
+
+    def sharpened(self, tolerance: float) -> "RadialKernel":
+        if self.tolerance is not None or self.mesh is None or self.mesh.tolerance <= tolerance:
+            return self
+        kernel = copy.copy(self)
+        kernel.mesh = MeshSums(self.profile.table, self.periods, tolerance)
+        return kernel
 
     def _on_any_space(self, points: Array, sources: Array, weights: Array) -> tuple[Array, Array]:
         psi, gradient = np.empty(len(points)), np.empty(points.shape)

@@ -16,9 +16,10 @@ from wgf.geometry.measures import Density
 from wgf.geometry.mesh import cell_nodes, is_even, product_points
 from wgf.geometry.space import Space
 from wgf.kernels.base import NO_VALUES, Field, OnMasses, PairKernel
+from wgf.kernels.by_distance import MaybeRadial
 from wgf.kernels.convolution import SINGULAR, SMOOTH, Convolution
 from wgf.kernels.noise import allowance
-from wgf.kernels.pointwise import Direct, Pointwise
+from wgf.kernels.pointwise import Pointwise
 
 
 class Chebyshev(PairKernel):
@@ -98,11 +99,11 @@ def expanded(
     return None
 
 
-class OnRectangle(Direct):
+class OnRectangle(MaybeRadial):
     """U at each pair of atoms, and in a faster form on a grid if it has one."""
 
-    def __init__(self, function: Pointwise, space: Space) -> None:
-        super().__init__(function, space)
+    def __init__(self, function: Pointwise, space: Space, probes: Array) -> None:
+        super().__init__(function, space, probes)
         (low, high), rng = space.corners, np.random.default_rng(0)
         # Close pairs too, for a U of short range.
         shares = 0.3 * rng.random((60, space.size)) * np.geomspace(1e-3, 1, 60)[:, None]

@@ -192,12 +192,15 @@ def _on_the_radius(
     wall = _Wall(1, given, max_radius, Sum([contrast, TwoBody(pairs)], 0.5))
     unit = np.sqrt(2) * deviation  # The radius follows a chi law.
     cdf = lambda r: gammainc(dim / 2, (r / unit) ** 2)
-    internal = replace(full.energy.internal, volume=RadiusVolume(dim))
+    quantile = lambda u: unit * np.sqrt(gammaincinv(dim / 2, u))
+    volume, level = RadiusVolume(dim), dim / 2 * np.log(np.pi * unit**2)
+    density = lambda r: np.exp(volume.log(r) - (r / unit) ** 2 - level)
+    internal = replace(full.energy.internal, volume=volume)
     return Flow(
         space,
         Energy(wall.risk, internal, full.energy.decay),
         full.metric,
-        Line(cdf, *space.ends, lambda u: unit * np.sqrt(gammaincinv(dim / 2, u))),
+        Line(cdf, *space.ends, quantile, density=density),
         Reduction("radius", full_size=dim),
         recipe=full.recipe,
         observables={"radius": mean_of(np.positive)},

@@ -150,7 +150,7 @@ def _too_coarse(run: Trajectory, goal: Goal, found: Estimate, seconds: float) ->
     if max(given.space, given.time) <= _TOO_COARSE:
         return None
     in_space = given.space > given.time
-    if in_space and job_for(run).flow.space.size > 1 and not solver.settings().get("cells"):
+    if in_space and job_for(run).flow.space.size > 1 and not solver.on_a_grid:
         return None  # So many neurons are a network of that width.
     if seconds * RATIO ** solver.cost_in_space(job_for(run).flow) > _WORTH_A_WARNING:
         return f"{written(solver)} may be too coarse, with the error bars {given.bars}."

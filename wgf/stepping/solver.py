@@ -14,8 +14,8 @@ from wgf.flow.flow import Flow
 from wgf.geometry.space import GRID_DIMENSIONS
 from wgf.stepping.stepper import Stepper
 
-#: The settings that count atoms or cells, and those that shrink as the time step does.
-COUNTS, STEPS = ("n", "cells"), ("step", "rtol")
+#: The settings that count atoms, cells or modes, and those that shrink as the time step does.
+COUNTS, STEPS = ("n", "cells", "modes"), ("step", "rtol")
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Solver(ABC):
     """A solver's settings, as a frozen dataclass of plain values.
 
     None means chosen from the problem, and the run records the choice. Settings named ``n``,
-    ``cells``, ``step``, ``rtol``, ``seed``, ``order`` or ``batch`` get the usual checks.
+    ``cells``, ``modes``, ``step``, ``rtol``, ``seed``, ``order`` or ``batch`` get the usual checks.
     """
 
     #: Every solver by its name, so that a file can name one.
@@ -32,7 +32,7 @@ class Solver(ABC):
     name: ClassVar[str]
     #: Whether all atoms feel the same noise, so that more of them do not average it out.
     shares_noise: ClassVar[bool] = False
-    #: Whether its steps solve no equations, so that sums in single precision will do.
+    #: Whether its steps solve no equations, so that sums in single precision or on a mesh will do.
     explicit: ClassVar[bool] = False
     #: For a solver of the library that messages may name, its place in their lists.
     rank: ClassVar[int | None] = None
@@ -47,8 +47,8 @@ class Solver(ABC):
 
     def __post_init__(self) -> None:
         for name, value in vars(self).copy().items():
-            if name == "cells" and np.ndim(value) == 1:
-                value = _as_counts(value)
+            if name in ("cells", "modes") and np.ndim(value) == 1:
+                value = _as_counts(value, name)
             elif name == "batch" and isinstance(value, str):
                 value = checks.choice(value, name, ["full"])
             elif name in ("seed", "order", "batch") or (name in COUNTS and value is not None):
@@ -78,7 +78,9 @@ class Solver(ABC):
         """`discretise`, or a refusal that names the solvers that can take the flow."""
         if (reason := self.obstacle(flow)) is not None:
             raise Unsuitable(f"{reason} {alternatives(flow)}")
-        return self.discretise(placed(flow, self.explicit), duration)
+        # Sums through a mesh are good enough for an explicit step whose rtol is 1e-8.
+        share = self.explicit * (getattr(self, "rtol", None) or 1.0) / 1e-8
+        return self.discretise(placed(flow.sharpened(share), self.explicit), duration)
 
     def refined(self, factor: float, only: str | None = None) -> Self:
         """A copy that is `factor` times as fine in space and in time; coarser if that is below 1.
@@ -135,6 +137,11 @@ class Solver(ABC):
         dense, axes = mean_field.pairwise and mean_field.visits_cell_pairs(), np.size(cells)
         return axes * (2 if dense else 1) + min(axes / 2, 1)
 
+    @property
+    def on_a_grid(self) -> bool:
+        """Whether it has been given its cells or its modes."""
+        return bool(getattr(self, "cells", None) or getattr(self, "modes", None))
+
     def settings(self) -> dict[str, Any]:
         """Each setting by name."""
         return {setting.name: getattr(self, setting.name) for setting in fields(self)}
@@ -145,11 +152,11 @@ def _whole(count: float) -> int:
     return max(1, round(count)) if count < 50 else 2 * round(count / 2)
 
 
-def _as_counts(cells: Any) -> Any:
-    counts = tuple(checks.integer(count, "cells") for count in cells)
+def _as_counts(cells: Any, name: str) -> Any:
+    counts = tuple(checks.integer(count, name) for count in cells)
     if not 0 < len(counts) <= GRID_DIMENSIONS:
         raise ValueError(
-            f"cells has {len(counts)} entries, but a grid has up to three dimensions. Grids of "
+            f"{name} has {len(counts)} entries, but a grid has up to three dimensions. Grids of "
             "four or more dimensions are not supported; use Particles there."
         )
     return counts if len(counts) > 1 else counts[0]
@@ -192,7 +199,7 @@ def as_solver(solver: Any) -> Solver:
     """Check a user's `solver` argument."""
     if not isinstance(solver, Solver):
         raise TypeError(
-            "solver must be wgf.Particles(), wgf.FiniteVolume(), wgf.JKO() or wgf.SGD(), "
-            f"brackets included, but it is {solver!r}."
+            "solver must be wgf.Particles(), wgf.FiniteVolume(), wgf.JKO(), wgf.Spectral() or "
+            f"wgf.SGD(), brackets included, but it is {solver!r}."
         )
     return solver

@@ -21,6 +21,7 @@ from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
 from wgf.solvers.particles import Particles
 from wgf.solvers.sgd import SGD, Trainer
+from wgf.solvers.spectral import Spectral
 from wgf.stepping.job import Job
 from wgf.stepping.solver import Solver, as_solver
 from wgf.stepping.times import as_times
@@ -49,10 +50,11 @@ def compare(
     solvers
         A dict of named solvers, or a list of solvers and default names. By default
         ``"particles"``, ``"finite_volume"`` and ``"jko"`` run on the reduced problem, and
-        ``"network"`` runs the real neurons. A default solver that is too coarse is refined, and
-        one that cannot take or resolve the problem is skipped, with its reason in the report.
-        A solver that you give keeps its settings, and runs in the problem's own space. For a
-        latent network, ``"network"`` is SGD, and any SGD runs the real neurons.
+        ``"network"`` runs the real neurons. ``"spectral"`` joins them on a smooth flow with
+        diffusion, unless it needs very many modes. A default solver that is too coarse is refined,
+        and one that cannot take or resolve the problem is skipped, with its reason in the
+        report. A solver that you give keeps its settings, and runs in the problem's own space. For
+        a latent network, ``"network"`` is SGD, and any SGD runs the real neurons.
     accuracy
         As in `solve`, but a run that misses the default accuracy is skipped, or makes the verdict
         inconclusive. A warning names any that misses a number.
@@ -69,6 +71,10 @@ def compare(
     plans, skipped = _defaults(problem, frames[-1])
     if solvers is not None:
         plans, skipped = _chosen(problem, solvers, plans), {}
+    else:
+        line = plans.pop(Spectral.name)[0]
+        if (spectral := Spectral.if_cheap(as_flow(line), frames[-1] or 1.0)) is not None:
+            plans[Spectral.name] = line, spectral
     attempts = {name: Attempts(Job(p, as_flow(p), frames)) for name, (p, _) in plans.items()}
     runs: dict[str, Trajectory] = {}
     shortfalls, outrun = [], False
@@ -127,7 +133,7 @@ Plans = dict[str, tuple[Problem, Solver]]
 def _defaults(problem: Problem, end: float) -> tuple[Plans, dict[str, str]]:
     flow = as_flow(problem)
     line = problem if flow.line is None else problem.reduced()
-    kinds: list[type[Solver]] = [Particles, FiniteVolume, JKO]
+    kinds: list[type[Solver]] = [Particles, FiniteVolume, JKO, Spectral]
     plans: Plans = {kind.name: (line, kind.for_comparison(flow, end)) for kind in kinds}
     if flow.reduction.real is not None:
         return _with_real_neurons(problem, plans)

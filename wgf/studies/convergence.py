@@ -130,10 +130,11 @@ def convergence(
     Parameters
     ----------
     vary
-        The setting: ``"cells"``, ``"n"``, ``"step"`` or ``"rtol"``.
+        The setting: ``"cells"``, ``"n"``, ``"modes"``, ``"step"`` or ``"rtol"``.
     metric
         ``"w2"`` (the default), ``"risk"``, an observable's name, or ``"l1"`` on a fixed grid,
-        where it is the default if there is an exact solution.
+        where it is the default if there is an exact solution. For modes the default is the risk,
+        since W2 sees the cells of the frames.
     seeds
         How many seeds a random run is repeated with.
     """
@@ -147,7 +148,7 @@ def convergence(
         vary == "cells" or isinstance(solver, FiniteVolume) or bool(solver.settings().get("cells"))
     )
     names = ["w2", "risk", *flow.observables, *["l1"] * (on_grid and exact)]
-    metric = metric or ("l1" if on_grid and exact else "w2")
+    metric = metric or ("risk" if vary == "modes" else "l1" if on_grid and exact else "w2")
     metric = metric if metric in names else checks.choice(metric, "metric", names)
 
     def run(value: float, offset: int = 0) -> Trajectory:
@@ -171,7 +172,9 @@ def convergence(
     if exact and (vary not in STEPS or noisy):
         return fit(vary, settings, score([None] * seeds), metric, "the exact solution")
     best: dict[str, Any] = {vary: settings.min() if vary in STEPS else settings.max()}
-    factor = 2 if vary == "cells" and flow.line is None else _FINER.get(vary, 4)
+    factor = (
+        2 if vary == "modes" or (vary == "cells" and flow.line is None) else _FINER.get(vary, 4)
+    )
     finest = getattr(replace(solver, **best).refined(factor, only=vary), vary)
     if vary in STEPS:  # The same atoms, so that only the step differs.
         finer = [run(finest, k) for k in range(len(runs[0]))]

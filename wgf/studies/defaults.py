@@ -131,7 +131,7 @@ def _coarse(comparison: Comparison) -> list[str]:
 
 def _refined(attempts: Attempts, run: Trajectory) -> Trajectory:
     flow, solver = attempts.job.flow, run.solver
-    on_a_grid, mean_field = bool(solver.settings().get("cells")), flow.energy.mean_field
+    on_a_grid, mean_field = solver.on_a_grid, flow.energy.mean_field
     costly = mean_field.pairwise and (not on_a_grid or mean_field.visits_cell_pairs())
     if mean_field.steep and isinstance(solver, Particles):  # Their own pairs limit them.
         return run

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from wgf._base.checks import Array
 from wgf.kernels.by_distance import MaybeRadial
 from wgf.kernels.device import Device, cosines
 from wgf.kernels.device.distances import DeviceTable
@@ -55,16 +54,17 @@ def _two_body(term: TwoBody, device: Device) -> TwoBody:
     if term.steep or not term.smooth:  # The force between close atoms needs every digit of a gap.
         device = replace(device, single=False)
     if isinstance(term.kernel, MaybeRadial):
-        return _with(term, kernel=_MaybeRadial(term.kernel, device))
+        kernel = term.kernel.changed(partial(_radial, device=device))
+        return _with(term, kernel=kernel, _sharpened={})
     if not isinstance(term.kernel, RadialKernel):
         return term
     softer = {"softened": _Softened(term, device)} if term.steep else {}
-    return _with(term, kernel=_radial(term.kernel, device), **softer)
+    return _with(term, kernel=_radial(term.kernel, device), _sharpened={}, **softer)
 
 
 def _radial(kernel: RadialKernel, device: Device) -> RadialKernel:
     table = DeviceTable(kernel.profile.table, device)
-    return _with(kernel, profile=_with(kernel.profile, table=table))
+    return _with(kernel, profile=_with(kernel.profile, table=table), mesh=None)
 
 
 class _Softened:
@@ -78,19 +78,3 @@ class _Softened:
         if (soft := self.term.softened(radius)) not in self.known:
             self.known[soft] = moved(soft, self.device)
         return self.known[soft]
-
-
-class _MaybeRadial(MaybeRadial):
-    """A user's U is on the device wherever it is found to depend on the distance alone."""
-
-    def __init__(self, host: MaybeRadial, device: Device) -> None:
-        vars(self).update(vars(host))
-        self.device = device
-        self.known: dict[RadialKernel, RadialKernel] = {}
-
-    def _table_for(self, points: Array, sources: Array) -> RadialKernel | None:
-        if (kernel := super()._table_for(points, sources)) is None:
-            return None
-        if kernel not in self.known:
-            self.known[kernel] = _radial(kernel, self.device)
-        return self.known[kernel]

@@ -134,6 +134,10 @@ class Functional(Traits, ABC):
         """A cheaper version, for solvers whose own noise is above 1e-5."""
         return self
 
+    def sharpened(self, tolerance: float) -> "Functional":
+        """With sums to this tolerance, where they go through a mesh and the user has set none."""
+        return self
+
     def sketched(self) -> "Functional":
         """A much cheaper version, which is enough to tell the size of its noise."""
         return self
@@ -332,6 +336,10 @@ class Sum(Functional):
 
     def truncation(self, sources: Array, weights: Array) -> float:
         return sum(term.truncation(sources, weights) for term in self.terms)
+
+    def sharpened(self, tolerance: float) -> Functional:
+        terms = [term.sharpened(tolerance) for term in self.terms]
+        return self if terms == list(self.terms) else Sum(terms, self._added)
 
     def relaxed(self) -> Functional:
         return Sum([term.relaxed() for term in self.terms], self._added)

@@ -1,6 +1,7 @@
 """The interaction energy, (1/2) iint U d(rho) d(rho)."""
 
 import contextlib
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -64,6 +65,7 @@ class TwoBody(Functional):
     def __init__(self, kernel: PairKernel) -> None:
         self.kernel, self.magnitude, self.smooth = kernel, kernel.magnitude, kernel.smooth
         self.convex, self.pairwise, self.costly = kernel.definite, kernel.pairwise, kernel.pairwise
+        self._sharpened: dict[float, Functional | None] = {}
 
     def V(self, points: Array) -> Array:
         return np.zeros(len(points))
@@ -78,6 +80,17 @@ class TwoBody(Functional):
 
     def gradient(self, sources: Array, weights: Array) -> Array:
         return self.kernel.gradient(sources, weights)
+
+    def sharpened(self, tolerance: float) -> Functional:
+        if tolerance not in self._sharpened:  # They are kept, for the sake of their own tables.
+            kernel = self.kernel.sharpened(tolerance)
+            self._sharpened[tolerance] = None if kernel is self.kernel else self._with(kernel)
+        return self._sharpened[tolerance] or self
+
+    def _with(self, kernel: Any) -> Functional:
+        term = copy.copy(self)
+        term.kernel, term._sharpened = kernel, {}
+        return term
 
     def factors(self, edges: Array) -> Factors:
         return self.kernel.factors(edges)
@@ -139,9 +152,11 @@ def two_body(U: Any, gradient: Any, space: Space, probes: Array, label: str) -> 
 
 
 def _at_each_pair(function: Pointwise, space: Space, probes: Array) -> Direct:
-    if isinstance(space, Euclidean) and space.size > 1:
+    if space.is_box:
+        return OnRectangle(function, space, probes)
+    if isinstance(space, Euclidean) or space.is_bounded_line:
         return MaybeRadial(function, space, probes)
-    return (OnRectangle if space.is_box else Direct)(function, space)
+    return Direct(function, space)
 
 
 def _slices(U: Callable[[Array, Array], Array], space: Space) -> dict[float, Any]:

@@ -35,13 +35,20 @@ class Radial(Term):
     ----------
     W
         A continuous function of an array of distances. It may have an integrable singularity at 0.
+    tolerance
+        In one to three dimensions, thousands of atoms are summed through a mesh where that is
+        quicker. This bounds the relative L2 error of the forces, and at 0 every sum is direct. By
+        default it is 1e-6, and less for a run whose `rtol` asks for more.
     """
 
     _name = "Radial's W"
 
-    def __init__(self, W: Callable[[Array], Any]) -> None:
+    def __init__(self, W: Callable[[Array], Any], *, tolerance: float | None = None) -> None:
         probing.require_function("W", W)
         self._W = W
+        self.tolerance = (
+            None if tolerance is None else checks.number(tolerance, "tolerance", least=0)
+        )
 
     def value(self, points: Array, weights: Array) -> float:
         return float(weights @ self.variation(points, points, weights)) / 2
@@ -57,7 +64,9 @@ class Radial(Term):
 
     def _kernel(self, space: Space, probes: Array) -> RadialKernel:
         bounded = space.is_bounded or isinstance(space, Sphere)
-        return RadialKernel(self._profile(_reach(space, probes), bounded), space)
+        return RadialKernel(
+            self._profile(_reach(space, probes), bounded), space, False, self.tolerance
+        )
 
     def _on_space(self, space: Space, probes: Array) -> Functional:
         kernel = self._kernel(space, probes)
@@ -89,9 +98,9 @@ class Power(Radial):
 
     _name = "Power's W"
 
-    def __init__(self, k: float, strength: float = 1.0) -> None:
+    def __init__(self, k: float, strength: float = 1.0, *, tolerance: float | None = None) -> None:
         self.k, self.strength = checks.number(k, "k"), checks.number(strength, "strength")
-        super().__init__(self._rise)
+        super().__init__(self._rise, tolerance=tolerance)
 
     def _rise(self, r: Array) -> Array:
         return self.strength * (r**self.k / self.k if self.k else np.log(r))
@@ -198,19 +207,19 @@ class _Radial(TwoBody):
     def virial(self, distance: float) -> float:
         return distance * float(self.original.table(np.array([distance]))[1][0]) * self.steep
 
+    def _with(self, kernel: RadialKernel) -> Functional:
+        return _Radial(kernel, self.original)
+
     def mollified(self, radius: float) -> Functional:
         if not self.singular:
             return self
-        return _Radial(
-            RadialKernel(self.original.mollified(radius), self.kernel.space), self.original
-        )
+        return _Radial(self.kernel.with_profile(self.original.mollified(radius)), self.original)
 
     def softened(self, radius: float) -> Functional:
         if not self.steep:
             return self
         radius = 2 ** (np.round(2 * np.log2(radius)) / 2)  # The joint is then on a panel's edge.
         if radius not in self._softened:
-            space = self.kernel.space
-            profile = self.original.softened(radius, space.dimension)
-            self._softened[radius] = _Radial(RadialKernel(profile, space), self.original)
+            profile = self.original.softened(radius, self.kernel.space.dimension)
+            self._softened[radius] = _Radial(self.kernel.with_profile(profile), self.original)
         return self._softened[radius]

@@ -96,7 +96,7 @@ def by_refinement(companions: Companions, solver: Solver, in_space: bool) -> Par
 
 def _is_product(flow: Flow, solver: Solver) -> bool:
     """Nodes in several dimensions are a product of whole numbers, which refine unevenly."""
-    return flow.space.size > 1 and not solver.settings().get("cells")
+    return flow.space.size > 1 and not solver.on_a_grid
 
 
 def _is_irregular(flow: Flow, solver: Solver) -> bool:

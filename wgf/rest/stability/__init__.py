@@ -133,4 +133,4 @@ def stability_of(
             "wgf.stationary, wgf.branches or FiniteVolume."
         )
     assert isinstance(state, Atoms)
-    return Stability(atoms.linearised(flow, state, count, tolerance, split))
+    return Stability(atoms.linearised(flow.sharpened(0), state, count, tolerance, split))

@@ -34,22 +34,29 @@ _NEIGHBOURS = {1: 8, 2: 11}
 
 
 @kernel
-def _sums(points: Array, x: Array, y: Array, weights: Array, radius: float, out: Array) -> None:
-    """At each point, the sum of w k, r times its slope, and its gradient. x is sorted."""
+def _sums(
+    points: Array, keys: Array, span: float, xy: Array, weights: Array, radius: float, out: Array
+) -> None:
+    """At each point, the sum of w k, r times its slope, and its gradient.
+
+    The sources lie in strips as tall as the radius. Their sorted `keys` are x + span * the strip.
+    """
     scale = 1 / (radius * radius)
     for i in range(len(points)):
         p, q = points[i, 0], points[i, 1]
-        low, high = np.searchsorted(x, p - radius), np.searchsorted(x, p + radius)
-        xs, ys, ws = x[low:high], y[low:high], weights[low:high]
         total = across = up = radial = 0.0
-        for j in range(len(xs)):
-            dx, dy = p - xs[j], q - ys[j]
-            square = (dx * dx + dy * dy) * scale
-            ratio = np.sqrt(square)
-            rest = max(1 - ratio, 0.0)
-            cube = ws[j] * rest * rest * rest
-            total, radial = total + cube * rest * (1 + 4 * ratio), radial + cube * square
-            across, up = across + cube * dx, up + cube * dy
+        for strip in range(-1, 2):
+            key = p + span * (np.floor(q / radius) + strip)
+            low, high = np.searchsorted(keys, key - radius), np.searchsorted(keys, key + radius)
+            xs, ys, ws = xy[0, low:high], xy[1, low:high], weights[low:high]
+            for j in range(len(xs)):
+                dx, dy = p - xs[j], q - ys[j]
+                square = (dx * dx + dy * dy) * scale
+                ratio = np.sqrt(square)
+                rest = max(1 - ratio, 0.0)
+                cube = ws[j] * rest * rest * rest
+                total, radial = total + cube * rest * (1 + 4 * ratio), radial + cube * square
+                across, up = across + cube * dx, up + cube * dy
         out[i, 0], out[i, 1] = total, -20 * radial
         out[i, 2], out[i, 3] = -20 * scale * across, -20 * scale * up
 
@@ -83,13 +90,13 @@ class Blobs(Functional):
     def _smoothed(self, points: Array, sources: Array, weights: Array, radius: float) -> Array:
         """Columns: k_R * the sources, minus R times its derivative in R, and its gradient."""
         dim, (rows, owners) = self.space.size, with_images(sources, self.space, radius)
-        order, out = np.argsort(rows[:, 0], kind="stable"), np.empty((len(points), 4))
-        flat = lambda x: np.pad(x, ((0, 0), (0, 2 - dim)))
-        (x, y), at = np.ascontiguousarray(flat(rows[order]).T), flat(points)
+        rows, at = (np.pad(x, ((0, 0), (0, 2 - dim))) for x in (rows, points))
+        span = float(np.ptp(np.append(rows[:, 0], at[:, 0]))) + 3 * radius
+        keys, out = rows[:, 0] + span * np.floor(rows[:, 1] / radius), np.empty((len(at), 4))
+        order = np.argsort(keys, kind="stable")
         shares = weights[owners[order]] / (_INTEGRALS[dim] * radius**dim)
-        run_tasks(
-            lambda part: _sums(at[part], x, y, shares, radius, out[part]), spans(len(at), 1000)
-        )
+        fixed = keys[order], span, np.ascontiguousarray(rows[order].T), shares, radius
+        run_tasks(lambda part: _sums(at[part], *fixed, out[part]), spans(len(at), 1000))
         out[:, 1] += dim * out[:, 0]
         return out[:, : 2 + dim]
 

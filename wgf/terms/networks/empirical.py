@@ -121,16 +121,14 @@ class Empirical(Functional):
         )
 
     def sketched(self) -> "Empirical":
-        return self._sketch
+        count = len(self.batch.targets)
+        large = count > 4 * _SKETCH and count * self.batch.X.shape[1] > _LARGE
+        return self._sketch if large else self
 
     @cached_property
     def _sketch(self) -> "Empirical":
-        X, count = self.batch.X, len(self.batch.targets)
-        if count <= 4 * _SKETCH or count * X.shape[1] <= _LARGE:
-            return self
-        return Empirical(
-            self.batch.part(slice(None, None, count // _SKETCH)), self.layer, self.loss
-        )
+        rows = slice(None, None, len(self.batch.targets) // _SKETCH)
+        return Empirical(self.batch.part(rows), self.layer, self.loss)
 
     def V(self, points: Array) -> Array:
         self._require_quadratic()
