@@ -46,7 +46,7 @@ def test_ten_digits_are_reached_and_true(row):
 
 @coarse
 def test_the_error_falls_exponentially_with_the_modes():
-    runs = [unchecked(gaussian(), Spectral(modes, rtol=1e-11)) for modes in (36, 54, 81)]
+    runs = [unchecked(gaussian(), Spectral(modes, rtol=1e-11)) for modes in (40, 60, 90)]
     errors = [np.abs(run.observables["variance"] - variance(TIMES)).max() for run in runs]
     assert errors[2] < 1e-10 and errors[2] / errors[1] < errors[1] / errors[0] < 1e-2
     cells = runs[-1].measures[-1]

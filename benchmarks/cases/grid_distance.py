@@ -12,8 +12,8 @@ from benchmarks.timing import race
 from benchmarks.worker import Job
 
 CELLS, ERROR = 256, 1e-3
-#: The means and the deviations of two Gaussians, along each axis.
-LAWS = np.array([[[-0.3, 0.0], [0.6, 0.9]], [[0.4, 0.2], [1.0, 0.5]]])
+MEANS = np.array([[-0.3, 0.0], [0.4, 0.2]])
+COVARIANCES = np.array([[[0.4, 0.2], [0.2, 0.8]], [[1.0, -0.3], [-0.3, 0.3]]])
 
 
 def job(folder: Path | None = None) -> Job:
@@ -26,7 +26,8 @@ def job(folder: Path | None = None) -> Job:
     import wgf
 
     edges = np.linspace(-6, 6, CELLS + 1)
-    masses = (np.outer(*np.diff(st.norm.cdf(edges[:, None], *law), axis=0).T) for law in LAWS)
+    points = np.stack(np.meshgrid(*[(edges[1:] + edges[:-1]) / 2] * 2, indexing="ij"), -1)
+    masses = (st.multivariate_normal(*law).pdf(points) for law in zip(MEANS, COVARIANCES))
     return partial(wgf.w2, *(wgf.Grid((edges, edges), m / m.sum()) for m in masses))
 
 
@@ -34,9 +35,11 @@ def measure() -> Report:
     with TemporaryDirectory() as scratch:
         unpack(old := Path(scratch, "old"))
         mine, peer = race({"wgf": partial(job), RELEASE: partial(job, old)}, 3).values()
-    errors = [abs(side.value / np.linalg.norm(LAWS[0] - LAWS[1]) - 1) for side in (mine, peer)]
+    mixed = np.sqrt(np.linalg.eigvals(COVARIANCES[0] @ COVARIANCES[1])).sum()
+    exact = np.sqrt(np.sum(np.diff(MEANS, axis=0) ** 2) + np.trace(COVARIANCES.sum(0)) - 2 * mixed)
+    errors = [abs(side.value / exact - 1) for side in (mine, peer)]
     require(errors[0], ERROR, "wgf's distance")
-    method = f"""Two Gaussians, which differ in their means and their shapes. The relative error
+    method = f"""Two Gaussians with different means and correlations. The relative error
         against the closed form is {errors[0]:.0e}, and {errors[1]:.0e} for {RELEASE}."""
     row = Row(f"`w2` between {CELLS}² grids", RELEASE, mine.seconds, peer.seconds)
     return Report("Distances between grids", method, [row])

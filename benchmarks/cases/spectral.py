@@ -39,9 +39,10 @@ def _job(flow: str, solver: Any) -> Job:
 
     def job() -> Array:
         run = wgf.solve(problem, solver, TIMES, accuracy=False)
-        return np.column_stack(
-            [*run.observables.values(), *[run.risk, run.energy] * (flow != "torus")]
-        )
+        if flow != "torus":
+            return np.column_stack([*run.observables.values(), run.risk, run.energy])
+        waves = np.exp(-1j * np.outer(etdrk4.LOW, run.measures[0].centers[0]))
+        return np.array([waves @ grid.masses @ waves[etdrk4.LOW >= 0].T for grid in run.measures])
 
     return job
 
@@ -61,12 +62,12 @@ def cells(flow: str, cells: int, rtol: float) -> Job:
 def tune(flow: str, side: str, exact: Array) -> partial[Job]:
     """The fewest unknowns that leave half of the error to the steps, and then the longest steps."""
     within = lambda share: lambda found: gap(found, exact) <= share * FLOWS[flow][1]
-    sizes, steps = ("modes", range(20, 100, 2)), ("rtol", search.tolerances(3, 11))
+    sizes, steps = ("modes", range(20, 84, 4)), ("rtol", search.tolerances(4, 10, 2))
     make = partial(ours, flow)
     if side == "peer" and flow == "torus":
         make, steps = etdrk4.job, ("steps", search.counts(5, 1000))
     elif side == "peer":
-        make, sizes = partial(cells, flow), ("cells", search.counts(1000, 40_000))
+        make, sizes = partial(cells, flow), ("cells", search.counts(4000, 20_000))
     finest = {steps[0]: steps[1][-1]}
     count = search.cheapest([(partial(make, **finest), *sizes)], within(0.5)).keywords[sizes[0]]
     return search.cheapest([(partial(make, **{sizes[0]: count}), *steps)], within(1))
@@ -75,7 +76,7 @@ def tune(flow: str, side: str, exact: Array) -> partial[Job]:
 def measure() -> Report:
     rows, lines = [], []
     for flow, (work, error, peer) in FLOWS.items():
-        exact = ours(flow, 110, 1e-12)()
+        exact = ours(flow, 96, 1e-11)()
         with workers("wgf", "peer") as pool:
             sides = {side: worker.call(tune, flow, side, exact) for side, worker in pool.items()}
             timed = race(sides, 3, pool)
@@ -84,8 +85,8 @@ def measure() -> Report:
             lines.append((flow, name, search.settings(sides[side]), f"{missed:.1e}"))
         rows.append(Row(f"{work}, to {error:g}", peer, timed["wgf"].seconds, timed["peer"].seconds))
     method = f"""The error is the largest over {len(TIMES)} frames up to t = {TIMES[-1]:g}: in the
-        risk, the energy and the observables on a line, and in the order parameters on the torus.
-        The reference is `Spectral(110, rtol=1e-12)`, which the peers thus check. The circle has
+        risk, the energy and the observables on a line, and on the torus in the Fourier coefficients up to the 8th.
+        The reference is `Spectral(96, rtol=1e-11)`, which the peers thus check. The circle has
         U = −cos(x − y) at T = 0.2, and the network is tanh at d = 20 and T = 0.005. ETDRK4 takes
         fixed steps, and measures no balance."""
     return Report(

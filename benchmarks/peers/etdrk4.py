@@ -5,7 +5,8 @@ import numpy as np
 from benchmarks.inputs import Array
 from benchmarks.worker import Job
 
-T, END, FRAMES = 0.2, 10.0, 5
+T, END, FRAMES = 0.5, 10.0, 5
+LOW = np.arange(-8, 9)
 
 
 def W(x: Array, y: Array) -> Array:
@@ -17,7 +18,7 @@ def start(x: Array, y: Array) -> Array:
 
 
 def job(modes: int, steps: int) -> Job:
-    """The order parameter along each axis at each frame, after so many `steps` between frames."""
+    """The density's low Fourier coefficients at each frame, after so many `steps` between frames."""
     import jax
     import jax.numpy as jnp
 
@@ -49,8 +50,8 @@ def job(modes: int, steps: int) -> Job:
 
     def frame(v: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
         v = jax.lax.fori_loop(0, steps, step, v)
-        return v, jnp.abs(jnp.array([v[1, 0], v[0, 1]])) / modes**2
+        return v, v
 
     run = jax.jit(lambda density: jax.lax.scan(frame, jnp.fft.rfft2(density), length=FRAMES)[1])
     density = jnp.asarray(start(x[:, None], x))
-    return lambda: np.asarray(run(density))
+    return lambda: np.asarray(run(density))[:, LOW, : LOW.max() + 1] / modes**2

@@ -18,13 +18,15 @@ from wgf.geometry.nodal import nodal
 from wgf.numerics.collocation import Basis, along_each, basis, terms_needed, transfer
 from wgf.solvers.spectral.equation import Equation, Implicit, Rates
 from wgf.solvers.stretches import Stretch
-from wgf.stepping.control import SMALL_MOTION
+from wgf.stepping.control import SMALL_MOTION, judged
 from wgf.stepping.controller import Attempt, Controlled
 from wgf.stepping.solver import Solver, alternatives
 from wgf.stepping.stepper import Frame
 
 #: Bulirsch's counts of substeps, whose extrapolation magnifies round-off by about 100.
 SUBSTEPS = (1, 2, 3, 4, 6, 8, 12)
+#: The work of a step at each order, in substeps; and the lowest order.
+_WORK, _LOWEST = (np.cumsum(np.add(SUBSTEPS, 0.5)) + 2).tolist(), 3
 #: In L1, the round-off of a step.
 _ROUND_OFF = 2e-13
 #: In a step that counts in the balance, the rate of change turns by about this share of itself, and
@@ -40,12 +42,18 @@ class _End(NamedTuple):
     density: Array
     slope: float
     work: float
+    #: Over the allowed one, the error at one order less.
+    lower_error: float
 
 
 class SpectralSteps(Controlled):
-    """The state is the `density` at the nodes. Frames have it at more nodes than those."""
+    """The state is the `density` at the nodes. Frames have it at more nodes than those.
 
-    saved = ("density", "stretch")
+    A distance costs more than a step, so the speed is taken over a `stretch`. That ends when the
+    slope's integral over it, which is `untaken`, begins to count.
+    """
+
+    saved = ("density", "order", "stretch", "untaken")
 
     def __init__(
         self, flow: Flow, duration: float, solver: Solver, bases: list[Basis], density: Array
@@ -54,7 +62,7 @@ class SpectralSteps(Controlled):
         self.bases, self.equation = bases, Equation(flow, bases)
         self.density = density / np.vdot(self.equation.weights, density)
         self.size, self.precision = 1e-3 * duration, max(self.precision, self.rtol)
-        self.order = int(np.clip(round(2 - np.log10(self.rtol) / 2), 3, len(SUBSTEPS)))
+        self.order = int(np.clip(round(2 - np.log10(self.rtol) / 2), _LOWEST, len(SUBSTEPS)))
         line = len(bases) == 1
         more = [b.count * (2 if len(bases) < 3 else 1) + 128 * line for b in bases]
         self.shown = [basis(count, b.periodic) for count, b in zip(more, bases)]
@@ -65,6 +73,7 @@ class SpectralSteps(Controlled):
         self.to_even = [b.functions(x.rule[0], b.terms) @ b.to_series for b, x in zip(bases, even)]
         self.edges = tuple(np.linspace(*x, b.count + 1) for x, b in zip(flow.space.corners.T, even))
         self.stretch = Stretch(self._even().masses, flow.birth_death, smooth=True)
+        self.untaken = 0.0
         self._known: tuple[Array, float, Rates] | None = None
         if not np.isfinite(rate := self.rates.slope):
             raise self.not_finite()
@@ -111,44 +120,59 @@ class SpectralSteps(Controlled):
     def attempt(self, later: float) -> Attempt:
         implicit = self.equation.implicit(self.density, self.time, self.rates.psi)
         row: list[Array] = []
-        error, noise, shape = np.inf, self.noise, self.density.shape
-        for k, count in enumerate(SUBSTEPS[: self.order]):
+        errors, noise, shape, order = [], self.noise, self.density.shape, self.order
+        for k, count in enumerate(SUBSTEPS[:order]):
             older, row = row, [self._euler(implicit, later, count, noise)]
             for j, old in enumerate(older):  # Aitken and Neville's scheme.
                 row.append(row[j] + (row[j] - old) / (count / SUBSTEPS[k - j - 1] - 1))
-            if not k:
-                continue
-            moved = row[-1][:-2].reshape(shape)
-            allowed = self.rtol * min(1, SMALL_MOTION * self._norm(moved)) + _ROUND_OFF
-            before, error = error, self._norm((row[-1] - row[-2])[:-2].reshape(shape)) / allowed
-            if k > 1 and error < 1:  # The next step is chosen for the highest order.
-                error *= min(error / (before + 1e-300), 1) ** (self.order - k - 1)
-                break
-        return Attempt(_End(self.density + moved, *row[-1][-2:]), error, self.order - 1)
+            if k >= order - 2:
+                errors.append(self._norm((row[-1] - row[-2])[:-2].reshape(shape)))
+        moved = row[-1][:-2].reshape(shape)
+        allowed = self.rtol * min(1, SMALL_MOTION * self._norm(moved)) + _ROUND_OFF
+        lower, error = np.divide(errors, allowed).tolist()
+        end = _End(self.density + moved, *row[-1][-2:].tolist(), lower)
+        return Attempt(end, error, order - 1)
+
+    def _choose_order(self, end: _End, h: float, longest: float) -> None:
+        """That with the least work for its time (Hairer and Wanner, 1996, IV.9)."""
+        order, self.size = self.order, min(self.size, longest)
+        shorter = min(h * judged(self.control, end.lower_error, order - 2)[1], longest)
+        lower, own = _WORK[order - 2] / shorter, _WORK[order - 1] / self.size
+        if order > _LOWEST and lower < 0.9 * own:
+            self.order, self.size = order - 1, shorter
+        elif order < len(SUBSTEPS) and own < 0.8 * lower and self.size < longest:
+            longer = self.size * (_WORK[order] / _WORK[order - 1]) ** 0.5
+            self.order, self.size = order + 1, min(longer, longest)
 
     def accept(self, end: _End) -> None:
         assert self._known is not None
         before, h = self._known[2].change, self.time - self.earlier
         self.density = end.density / np.vdot(self.equation.weights, end.density)
-        self.work, speed = self.work + end.work, 0.0
-        if self.measured:
-            speed, pace = self._speed(h, before)
-            if speed > 1e-3 * self.dissipation.speed and h * pace > 1e3 * _ROUND_OFF:
-                turn = self._norm(self.rates.change - before) / (pace + 1e-300)
-                excess = max(turn / _MOST_TURN, h * pace / _MOST_CHANGE, 1e-300)
-                self.size = min(self.size, h / min(excess, 2))
+        self.work += end.work
+        counts = self.measured and end.slope > 1e-3 * self.dissipation.slope
+        self._choose_order(end, h, self._longest_for_speed(before, h) if counts else np.inf)
+        speed = self._speed(end.slope) if self.measured else 0.0
         self.dissipation = self.dissipation.after(self.time, speed, self.rates.slope, end.slope)
 
-    def _speed(self, h: float, before: Array) -> tuple[float, float]:
-        """Its integral over the last step, and the greater pace of the step's two ends."""
-        self.stretch.floor = self.noise / float(self.density.max())
-        self.stretch.pace, pace = self._norm(before), self._norm(self.rates.change)
-        fastest = max(self.stretch.pace, pace)
-        return self.stretch.end(self._even(), self.time, pace), fastest
+    def _longest_for_speed(self, before: Array, h: float) -> float:
+        """The step after one of `h`, whose chord is still close to the path."""
+        pace = max(self._norm(before), self._norm(self.rates.change))
+        if h * pace < 1e3 * _ROUND_OFF:
+            return np.inf
+        turn = self._norm(self.rates.change - before) / pace
+        return h / min(max(turn / _MOST_TURN, h * pace / _MOST_CHANGE), 2)
+
+    def _speed(self, slope: float) -> float:
+        """Its integral since it was last taken, or 0 if that can wait."""
+        self.untaken += slope
+        if self.untaken < 2e-3 * self.dissipation.slope:
+            return 0.0
+        self.stretch.floor, self.untaken = self.noise / float(self.density.max()), 0.0
+        return self.stretch.end(self._even(), self.time, self._norm(self.rates.change))
 
     def jump(self, later: float) -> None:
         before, after = (self.equation.energies(self.density, t)[1] for t in (self.time, later))
-        self.work, self.stretch.time = self.work + after - before, later
+        self.work += after - before
         self.tick(later)
         self.dissipation = self.dissipation.restarted(later, self.rates.slope)
 
@@ -172,6 +196,7 @@ class SpectralSteps(Controlled):
                 raise self._too_few()
             values = along_each(list(map(transfer, self.bases, self.shown)), self.density)
             energies = self.equation.energies(self.density, self.time)
+            rest = self.stretch.speed(self._even(), self.time) if self.untaken else 0.0
         masses, so_far = np.maximum(values, 0) * self.cells.volumes, self.dissipation
         cells = self.cells.with_masses(masses / masses.sum())
-        return Frame(cells, *energies, so_far.speed, so_far.slope, self.work)
+        return Frame(cells, *energies, so_far.speed + rest, so_far.slope, self.work)
