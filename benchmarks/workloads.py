@@ -47,10 +47,10 @@ def jko(n: int) -> Job:
 
 
 def jko_plane(cells: int) -> Job:
-    """About so many cells in all, with a step that their blur allows at either size."""
+    """About so many cells in all. The steps are those that the cells call for."""
     space, start = wgf.Box((-4, 4), (-4, 4)), st.norm(0.5, 0.6)
     problem = wgf.Problem(lambda x: x @ x / 2, space=space, initial=start, temperature=0.5)
-    solver = wgf.JKO(cells=round(cells**0.5), step=0.025)
+    solver = wgf.JKO(cells=round(cells**0.5), order=2)
     return lambda: wgf.solve(problem, solver, [0.2], accuracy=False).risk
 
 

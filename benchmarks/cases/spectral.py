@@ -85,7 +85,8 @@ def measure() -> Report:
             lines.append((flow, name, search.settings(sides[side]), f"{missed:.1e}"))
         rows.append(Row(f"{work}, to {error:g}", peer, timed["wgf"].seconds, timed["peer"].seconds))
     method = f"""The error is the largest over {len(TIMES)} frames up to t = {TIMES[-1]:g}: in the
-        risk, the energy and the observables on a line, and on the torus in the Fourier coefficients up to the 8th.
+        risk, the energy and the observables on a line, and on the torus in the Fourier
+        coefficients up to the 8th.
         The reference is `Spectral(96, rtol=1e-11)`, which the peers thus check. The circle has
         U = −cos(x − y) at T = 0.2, and the network is tanh at d = 20 and T = 0.005. ETDRK4 takes
         fixed steps, and measures no balance."""

@@ -18,7 +18,7 @@ def start(x: Array, y: Array) -> Array:
 
 
 def job(modes: int, steps: int) -> Job:
-    """The density's low Fourier coefficients at each frame, after so many `steps` between frames."""
+    """The low Fourier coefficients at each frame, with so many `steps` between frames."""
     import jax
     import jax.numpy as jnp
 

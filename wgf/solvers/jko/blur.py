@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.threads import spans
 from wgf.geometry.measures import Density
 from wgf.geometry.mesh import after
 
 #: The kernel reaches this many deviations, since a strong force weighs its tail up.
 _REACH = 12
-#: Up to this many cells along an axis, a dense product is faster than a sparse one.
+#: Up to this many cells on a line, a dense product is faster than a sparse one.
 _DENSE = 400
+#: In several dimensions, a kernel's band is cut into dense blocks of so many rows.
+_BLOCK = 32
 
 
 def _along(closed: Array, deviation: float, periodic: bool) -> Any:
@@ -50,6 +53,16 @@ def _along(closed: Array, deviation: float, periodic: bool) -> Any:
     )
 
 
+def _blocks(kernel: Any) -> list[tuple[slice, slice, Array]]:
+    """The rows, the columns and the entries of each."""
+    found = []
+    for rows in spans(kernel.shape[0], _BLOCK if kernel.shape[0] > 3 * _BLOCK else 3 * _BLOCK):
+        part = kernel[rows]
+        columns = slice(part.indices.min(), part.indices.max() + 1)
+        found.append((rows, columns, part[:, columns].toarray()))
+    return found
+
+
 class Blur:
     """The kernel of the given variance in the metric, on the cells that are not `closed`.
 
@@ -63,19 +76,28 @@ class Blur:
             rows = closed.swapaxes(k, -1).reshape(-1, closed.shape[k])
             deviation = np.sqrt(variance * axis.mobility) / axis.width
             factor = _along(rows if self.obstructed else rows[:1], deviation, axis.periodic)
-            self.factors.append(factor.toarray() if factor.shape[0] <= _DENSE else factor)
+            if closed.ndim > 1 and not self.obstructed:
+                factor = _blocks(factor)
+            elif factor.shape[0] <= _DENSE:
+                factor = factor.toarray()
+            self.factors.append(factor)
             self.links[k] = deviation**2 * ~(closed | after(closed, k))
             self.links[k].swapaxes(0, k)[-1] *= axis.periodic
 
     def _across(self, x: Array, k: int) -> Array:
         factor = self.factors[k]
-        if self.obstructed:
+        if not isinstance(factor, list):
             rows = x.swapaxes(k, -1)
             return (factor @ rows.ravel()).reshape(rows.shape).swapaxes(k, -1)
-        if k == x.ndim - 1:
-            return (x.reshape(-1, x.shape[k]) @ factor).reshape(x.shape)
-        lines = x.swapaxes(0, k)
-        return (factor @ lines.reshape(len(lines), -1)).reshape(lines.shape).swapaxes(0, k)
+        out = np.empty(x.shape)
+        for rows, columns, block in factor:
+            if k == x.ndim - 1:
+                np.matmul(x[..., columns], block.T, out=out[..., rows])
+            else:
+                np.matmul(
+                    block, x.swapaxes(k, -2)[..., columns, :], out=out.swapaxes(k, -2)[..., rows, :]
+                )
+        return out
 
     def __call__(self, x: Array, transposed: bool = False) -> Array:
         """Around an obstacle the factors do not commute, so the transpose has the other order."""

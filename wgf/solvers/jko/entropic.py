@@ -18,7 +18,7 @@ from wgf.geometry.shares import repay
 from wgf.solvers import tails
 from wgf.solvers.grids import has_balance
 from wgf.solvers.jko.blur import Blur
-from wgf.solvers.jko.pacing import NARROWEST, Pacing, cell_width, diffusive_share
+from wgf.solvers.jko.pacing import Pacing, cell_width, diffusive_share, kernel_width
 from wgf.solvers.jko.scaling import Proximal, Stepped
 from wgf.solvers.jko.squares import joined
 from wgf.solvers.stretches import Stretch
@@ -64,7 +64,11 @@ class EntropicSteps(Controlled):
         self.log_volumes = self.internal.log_volumes(first.mesh.edges[-1])
         self.last_work, self.stretch = 0.0, Stretch(first.masses, flow.birth_death, _NOISE)
         self.pacing, self.width, self.precision = Pacing(duration), cell_width(first), 1e-9
-        self.variance = (NARROWEST * self.width) ** 2
+        mean_field = flow.energy.mean_field
+        smooth = flow.brownian and mean_field.smooth and not (mean_field.steep or self.closed.any())
+        extrapolated = smooth and self.order == 2 and psi.ndim > 1 and not self.fixed_step
+        self.kernel = kernel_width(first, extrapolated)
+        self.variance = self.kernel**2
         self.grain = 2.5 * self.width  # The kernel props up less.
         if self.fixed_step:  # A long step gets a wide kernel, with which the iteration is quick.
             natural = diffusive_share(self.internal, first) * 2 * self.fixed_step / self.order
@@ -98,7 +102,7 @@ class EntropicSteps(Controlled):
         else:
             internal = self.internal.at(self.flow.start_time + self.time)
             size, self.pacing = self.pacing.next_step(
-                internal, self.current(), self.psi, self.order
+                internal, self.current(), self.psi, self.order, self.kernel
             )
             size = self.next_time(size) - self.time
             count = math.floor(left / size * (1 + 1e-9))

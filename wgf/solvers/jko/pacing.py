@@ -16,6 +16,8 @@ from wgf.geometry.measures import Density
 
 #: The kernel's deviation in cells.
 NARROWEST = 0.8
+#: Cells are fine if the density's deviation has more than these.
+_FINE = 6
 #: D's share of the diffusivity; or where the force dominates, of the force times the mass's width.
 _DIFFUSIVE, _DRIFTING = 0.75, 0.4
 #: In a step the force moves the mass by so many cells at most, and changes by this share.
@@ -29,6 +31,17 @@ _MOST_STRETCH = 4.0
 def cell_width(cells: Density) -> float:
     """The largest width of a cell in the metric."""
     return max(a.width / np.sqrt(a.mobility) for a in cells.mesh.axes if a.mobility)
+
+
+def kernel_width(cells: Density, extrapolated: bool) -> float:
+    """The deviation of the kernel, which sets the step.
+
+    Steps that are `extrapolated` on a smooth density have an error of second order. So on fine
+    cells they need shrink only as the cells' width does, and not as its square.
+    """
+    cell = cell_width(cells)
+    enough = _scales(cells, np.zeros(cells.masses.shape))[2] / _FINE if extrapolated else 0.0
+    return NARROWEST * float(np.sqrt(cell * max(cell, enough)))
 
 
 def diffusive_share(internal: InternalEnergy, cells: Density) -> float:
@@ -86,9 +99,9 @@ class Pacing(NamedTuple):
         return self._replace(pace=pace, fastest=fastest, calm=calm, stretch=stretch)
 
     def next_step(
-        self, internal: InternalEnergy, cells: Density, psi: Array, order: int
+        self, internal: InternalEnergy, cells: Density, psi: Array, order: int, kernel: float
     ) -> tuple[float, "Pacing"]:
-        """The length of a step, which at order 2 is made of two."""
+        """The length of a step, which at order 2 is made of two, for a `kernel_width`."""
         (force, bend, width), D = _scales(cells, psi), diffusive_share(internal, cells)
         pacing, several, cell = self, cells.coordinates > 1, cell_width(cells)
         if several or not (internal.linear and D):  # Otherwise POT needs D below T.
@@ -100,4 +113,4 @@ class Pacing(NamedTuple):
             D *= 1.5  # The error in time would outweigh the bias.
         D = max(D / self.stretch, np.ptp(psi[cells.masses > 1e-14]) / _SPAN, 1e-300)
         limits = _MOST_CELLS * cell / (force + 1e-300), _MOST_CHANGE / (bend + 1e-300)
-        return order * float(min((NARROWEST * cell) ** 2 / (2 * D), *limits, self.longest)), pacing
+        return order * float(min(kernel**2 / (2 * D), *limits, self.longest)), pacing
