@@ -27,8 +27,8 @@ def _sorted(x: Array, low: Array, width: float, shape: Array) -> tuple[Array, Ar
             cells[i] = cells[i] * count + int((x[k, i] - low[k]) / width) + _ACROSS
     for cell in cells:
         starts[cell + 2] += 1
-    for cell in range(2, len(starts)):
-        starts[cell] += starts[cell - 1]
+    for k in range(2, len(starts)):
+        starts[k] += starts[k - 1]
     order, owners = np.empty(len(cells), np.int64), np.empty(len(cells), np.int64)
     for i, cell in enumerate(cells):
         order[starts[cell + 1]], owners[starts[cell + 1]] = i, cell

@@ -71,7 +71,7 @@ class SpectralSteps(Controlled):
         # The speed is taken on even cells.
         even = [basis(4 * b.count + 256 if line else 2 * b.count, True) for b in bases]
         self.to_even = [b.functions(x.rule[0], b.terms) @ b.to_series for b, x in zip(bases, even)]
-        self.edges = tuple(np.linspace(*x, b.count + 1) for x, b in zip(flow.space.corners.T, even))
+        self.edges = tuple(map(np.linspace, *flow.space.corners, [b.count + 1 for b in even]))
         self.stretch = Stretch(self._even().masses, flow.birth_death, smooth=True)
         self.untaken = 0.0
         self._known: tuple[Array, float, Rates] | None = None
@@ -130,8 +130,8 @@ class SpectralSteps(Controlled):
         moved = row[-1][:-2].reshape(shape)
         allowed = self.rtol * min(1, SMALL_MOTION * self._norm(moved)) + _ROUND_OFF
         lower, error = np.divide(errors, allowed).tolist()
-        end = _End(self.density + moved, *row[-1][-2:].tolist(), lower)
-        return Attempt(end, error, order - 1)
+        slope, work = row[-1][-2:].tolist()
+        return Attempt(_End(self.density + moved, slope, work, lower), error, order - 1)
 
     def _choose_order(self, end: _End, h: float, longest: float) -> None:
         """That with the least work for its time (Hairer and Wanner, 1996, IV.9)."""
