@@ -12,6 +12,7 @@ CASES = [
     "sample",
     "radial",
     "fast_sums",
+    "traced",
     "reduced",
     "whole_run",
     "stiff",

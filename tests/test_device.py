@@ -11,11 +11,11 @@ import pytest
 import scipy.stats as st
 
 import wgf
+from wgf._base.device import Device
 from wgf.data import Samples, SingleIndex, Teacher
 from wgf.flow.devices import on_device
 from wgf.flow.problem import as_flow
 from wgf.kernels import octaves, sample, tiles
-from wgf.kernels.device import Device
 from wgf.problems import network
 from wgf.solvers.sgd import kernels as sgd_kernels
 from wgf.terms import DotProduct, Power, Radial
@@ -82,13 +82,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(Device, "block", 32**2)
 
 
-@pytest.fixture(autouse=True, scope="module")
-def quick_compiling():
-    """On the CPU nearly all the time here goes to compiling. A card gets the usual code."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", DEVICE.platform == "cpu")
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 
 @pytest.fixture

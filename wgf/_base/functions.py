@@ -5,6 +5,7 @@ import io
 import operator
 import pickle
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -12,13 +13,17 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.freezing import ORIGINALS
+from wgf._base.tracing import Elementwise, succeeds, uses_jax
 
 
 def elementwise(function: Callable[..., Any], *probes: Array) -> Callable[..., Array]:
     """Make a function of scalars take arrays of one shape.
 
     The function gets whole arrays if, on `probes`, that gives what one call per element gives.
+    One that is written with JAX becomes an `Elementwise`, which has its derivative too.
     """
+    if uses_jax(function) and succeeds(partial(traced := Elementwise(function), *probes)):
+        return traced
 
     def whole(*arrays: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
+from wgf._base.precision import adopted
+from wgf._base.tracing import Elementwise
 from wgf.numerics.hermite import gaussian_rule, hermite_series, hermite_sums
 from wgf.numerics.piecewise import Piecewise, tabulate
 
@@ -247,7 +249,9 @@ def as_activation(spec: Any, role: str = "activation") -> Activation:
             f"{role} must be a name such as 'tanh', a wgf.Hermite or a function, "
             f"but it is {spec!r}."
         )
-    return Activation(getattr(spec, "__name__", "function"), elementwise(spec, _PROBE))
+    function = elementwise(adopted(spec, _PROBE), _PROBE)
+    derivative = function.derivative if isinstance(function, Elementwise) else None
+    return Activation(getattr(spec, "__name__", "function"), function, derivative)
 
 
 def as_trainable(spec: Any) -> Activation:

@@ -1,6 +1,7 @@
-"""What a two-layer network is made of, and how its neurons lie in a point."""
+"""What a model that learns from data is made of, and how its neurons lie in a point."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,24 +21,63 @@ from wgf.layer import Layer
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
-    """f(x) = scale int a activation(<w, x> + b) rho(da, dw, db), and the data that it learns.
+class Learner(ABC):
+    """A mean of neurons of any kind, and the data that it learns."""
+
+    data: Source
+    _: KW_ONLY
+    ridge: float = 0.0
+    coding: Coding = Coding()
+    own_loss: OwnLoss | None = None
+
+    @property
+    def loss(self) -> str | OwnLoss:
+        """Its name, or the user's function."""
+        return self.own_loss or self.coding.loss
+
+    @property
+    @abstractmethod
+    def space(self) -> Space:
+        """That of a neuron."""
+
+    @property
+    @abstractmethod
+    def predictor(self) -> Any:
+        """The model on users' inputs."""
+
+    @property
+    @abstractmethod
+    def layer(self) -> Any:
+        """The model on `coded` inputs."""
+
+    @abstractmethod
+    def coded(self, X: Any, labels: Array, name: str = "y") -> tuple[Any, Array]:
+        """Examples as the `layer`'s inputs, and targets with a column for each output."""
+
+    @abstractmethod
+    def fastest_rate(self, X: Any, points: Array, batch: float) -> tuple[float, float]:
+        """A bound on how fast outputs change, or a batch's noise matters; and its usual value."""
+
+    def require_width(self, n: int | None) -> None:  # noqa: B027
+        """Refuse a number of neurons that the model cannot have."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network(Learner):
+    """f(x) = scale int a activation(<w, x> + b) rho(da, dw, db).
 
     A point is (a, w, b), without a unless it is `trained`, and without b unless there is a `bias`.
     `sphere` holds w to length 1, and `rate` is how many times as fast as w the outer weights learn.
     """
 
-    data: Source
     activation: Activation
+    _: KW_ONLY
     trained: bool = False
     sphere: bool = False
-    ridge: float = 0.0
     rate: float = 1.0
     bias: bool = False
-    coding: Coding = Coding()
     scale: float = 1.0
     paired: bool = False
-    own_loss: OwnLoss | None = None
 
     @property
     def outer(self) -> int:
@@ -48,11 +88,6 @@ class Network:
     def inner(self) -> slice:
         """The columns of w."""
         return slice(self.outer, self.outer + self.data.dim)
-
-    @property
-    def loss(self) -> str | OwnLoss:
-        """Its name, or the user's function."""
-        return self.own_loss or self.coding.loss
 
     @cached_property
     def space(self) -> Space:
@@ -76,11 +111,23 @@ class Network:
         return Layer(self.activation, self.data.dim + self.bias, scale=self.scale)
 
     def coded(self, X: Any, labels: Array, name: str = "y") -> tuple[Any, Array]:
-        """Examples as the inputs that (w, b) multiplies, and targets with a column per output."""
         return _with_ones(X) if self.bias else X, self.coding.targets(labels, name)
 
+    def fastest_rate(self, X: Any, points: Array, batch: float) -> tuple[float, float]:
+        """From bounds on the tangent kernel. The usual value is that of standardised inputs."""
+        layer, slopes = self.layer, self.activation.derivative(np.linspace(-2, 2, 41))
+        some, steep = points[:: 1 + len(points) // 256], max(1.0, float(np.abs(slopes).max())) ** 2
+        way, first, second = np.ones(layer.dim), X[::2], X[1::2]
+        for _ in range(8):  # One half finds the widest direction, and the other measures it.
+            way = first.T @ (first @ way)
+            way /= np.linalg.norm(way) + 1e-300
+        square, widest = (X * X).sum() / X.shape[0], np.mean((second @ way) ** 2)
+        outer = np.mean(layer.outer_weights(some) ** 2)
+        features = self.trained * self.rate * np.mean(layer.features(X, some) ** 2)
+        inner = max(outer, 1.0) * max(square * steep / batch, widest, square / layer.dim)
+        return max(inner, np.nan_to_num(features)), max(layer.dim * steep / batch, 1.0)
+
     def require_width(self, n: int | None) -> None:
-        """Refuse a number of neurons that cannot be paired."""
         if self.paired and n and n % 2:
             raise Unsuitable(f"Paired neurons need an even n, but it is {n}. Use n={n + 1}.")
 

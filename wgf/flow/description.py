@@ -11,6 +11,7 @@ _USUAL = {
     "covariance": None,
     "link": None,
     "activation": None,
+    "unit": None,
     "loss": "square",
     "bias": False,
     "outer": "trained",

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from wgf._base.device import Device
 from wgf.flow.energy import Energy
 from wgf.flow.flow import Flow
 from wgf.flow.observables import Observable
 from wgf.flow.problem import Problem, as_flow, from_flow
-from wgf.kernels.device import Device
 
 
 def on_device(problem: Problem, device: Any, precision: Any = "double") -> Problem:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.device import Device
 from wgf._base.doubts import Doubt
 from wgf._base.functions import digest
 from wgf._base.schedule import SCHEDULE
-from wgf.flow.architecture import Network
+from wgf.flow.architecture import Learner
 from wgf.flow.divides import divided
 from wgf.flow.energy import Energy
+from wgf.flow.ensemble import UnitPredictor
 from wgf.flow.metric import Metric
 from wgf.flow.observables import Observable
 from wgf.flow.predictor import Predictor
@@ -26,7 +28,6 @@ from wgf.geometry.smoothing import smoothed
 from wgf.geometry.space import Space
 from wgf.geometry.starts import describe
 from wgf.geometry.stored import space_to_plain
-from wgf.kernels.device import Device
 from wgf.kernels.mesh_sums import TOLERANCE
 from wgf.scans.features import Features, joined
 from wgf.terms.probing import probe_points
@@ -87,8 +88,8 @@ class Flow:
     #: What a file records about how the flow was made, with at least a "name".
     recipe: Mapping[str, Any] = field(default_factory=dict)
     observables: Mapping[str, Observable] = field(default_factory=dict)
-    network: Network | None = None
-    predictor: Predictor | None = None
+    network: Learner | None = None
+    predictor: Predictor | UnitPredictor | None = None
     #: If the risk is a finite sum that stands for an expectation, how fine that is.
     rule: Rule | None = None
     #: The exact solution at a time, where one is known.

@@ -8,6 +8,7 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.threads import serial_blas
+from wgf.flow.ensemble import UnitPredictor
 from wgf.flow.predictor import Predictor
 from wgf.geometry.products import Cylinder, factors
 from wgf.geometry.space import Space
@@ -22,14 +23,15 @@ class TangentKernel:
     metric. Birth and death add their rate times the covariance of the neurons' outputs.
     """
 
-    predictor: Predictor
+    predictor: Predictor | UnitPredictor
     space: Space
     birth_death: float
     points: Array
     weights: Array
 
     def __repr__(self) -> str:
-        return f"TangentKernel({len(self.weights)} {self.predictor.activation} neurons)"
+        kind = getattr(self.predictor, "activation", self.predictor)
+        return f"TangentKernel({len(self.weights)} {kind} neurons)"
 
     def __call__(self, X: Any, Z: Any = None) -> Array:
         """The matrix, with shape (n, n'), or (n, K, n', K) for K outputs. By default Z is X."""
@@ -46,7 +48,7 @@ class TangentKernel:
             found = model.kernel(
                 left, right, self.points, weights, rate, isinstance(spaces[-1], Sphere)
             )
-            if self.birth_death:
+            if self.birth_death and isinstance(model, Predictor):
                 a = model.scale * model.outer_weights(self.points).T
                 mine, theirs = (model.features(x, self.points)[:, None] * a for x in (left, right))
                 mine = (mine - (mine @ weights)[..., None]) * weights

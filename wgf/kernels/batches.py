@@ -1,13 +1,11 @@
-"""Functions of a vector that take many in one call: SciPy's interpolators, and those of JAX."""
+"""Functions of a vector that take many in one call: SciPy's interpolators."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from wgf._base.checks import Array
 from wgf._base.precision import InDouble, adopted
 
 
@@ -29,7 +27,7 @@ def of_a_point(function: Any, point: Any, *others: Any) -> Any:
             listed = np.ndim(point) and np.shape(function(point, *others)) == (1,)
     except Exception:  # The caller's own checks say what is wrong with it.
         return function
-    return _OnRows(function) if listed else function
+    return _OnRows(function) if listed and not isinstance(function, InDouble) else function
 
 
 def batched(function: Any) -> Callable[..., Any] | None:
@@ -37,16 +35,4 @@ def batched(function: Any) -> Callable[..., Any] | None:
 
     Other functions are not tried: ``np.sum(x**2)`` in a narrow term would pass for right.
     """
-    if isinstance(function, _OnRows):
-        return function.function
-    if not isinstance(function, InDouble):
-        return None
-    jax = sys.modules["jax"]
-    mapped = InDouble(jax.jit(jax.vmap(function.function)))
-
-    def padded(x: Array, *others: Array) -> Array:
-        """JAX compiles for each shape, so there are few."""
-        count = 4 ** int(np.ceil(np.log(max(len(x), 256)) / np.log(4)))
-        return mapped(*(np.resize(a, (count, *np.shape(a)[1:])) for a in (x, *others)))[: len(x)]
-
-    return padded
+    return function.function if isinstance(function, _OnRows) else None

@@ -21,8 +21,9 @@ from wgf.kernels.radial import RadialKernel
 
 #: Fewer pairs than this do not repay the table.
 _WORTH_A_TABLE = 20_000
-#: Differences round off a kink, which few atoms need in order to stick. So many pairs do without.
-_KINKED_TOO = 9_000_000
+#: So many are worth a mesh. Fewer keep JAX's exact gradient, and at a kink the differences, which
+#: let atoms stick.
+_WORTH_A_MESH = 9_000_000
 
 
 class MaybeRadial(Direct):
@@ -90,7 +91,7 @@ class MaybeRadial(Direct):
 
     def _table_for(self, points: Array, sources: Array) -> RadialKernel | None:
         """The radial kernel, if it is U from each point to a place nearby and to some source."""
-        fewest = _WORTH_A_TABLE if self.smooth else _KINKED_TOO
+        fewest = _WORTH_A_TABLE if self.smooth and not self.function.traced else _WORTH_A_MESH
         if len(points) * len(sources) < fewest or not self._radial:
             return None
         (kernel, offsets), rows = self._radial, points.reshape(len(points), -1)

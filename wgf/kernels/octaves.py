@@ -106,25 +106,47 @@ def _sums(
                 out[size, i] += total
 
 
+def _panels(bits: int) -> tuple[Array, Array]:
+    """Where each starts, and its width."""
+    octaves = np.repeat(2.0 ** np.arange(_LOWEST, _HIGHEST), 2**bits)
+    widths = octaves / 2**bits
+    return octaves + widths * np.resize(np.arange(2**bits), len(widths)), widths
+
+
+def _fitted(values: Array) -> Array:
+    """The quintic through each row of values at the nodes."""
+    with np.errstate(all="ignore"):
+        powers = (values - values[:, :1]) @ _TO_POWERS
+    powers[:, 0] = values[:, 0]
+    return powers
+
+
 class OctaveTable:
     """A function of the distance r, on 2^bits panels in each octave of r^2."""
 
     def __init__(self, function: Callable[[Array], Array], bits: int = 5) -> None:
-        octaves = np.repeat(2.0 ** np.arange(_LOWEST, _HIGHEST), 2**bits)
-        widths = octaves / 2**bits
-        starts = octaves + widths * np.resize(np.arange(2**bits), len(widths))
+        starts, widths = _panels(bits)
         with np.errstate(all="ignore"):
             values = function(np.sqrt(starts[:, None] + widths[:, None] * _NODES).ravel())
-            values = values.reshape(len(starts), -1)
-            powers = (values - values[:, :1]) @ _TO_POWERS
-        powers[:, 0] = values[:, 0]
-        with np.errstate(all="ignore"):
+            powers = _fitted(values.reshape(len(starts), -1))
             slopes = np.roll(powers * np.arange(6), -1, axis=1) / widths[:, None]
         slopes[:, -1] = 0
         #: The polynomials of the value and of its derivative in s. Both are 0 where atoms touch.
         self.tables = np.pad([powers, slopes], ((0, 0), (1, 0), (0, 0)))
         #: A distance in each panel, at which the table is not exact.
         self.between_nodes, self.bits = np.sqrt(starts + 0.47 * widths), bits
+
+    def take_slopes(self, derivative: Callable[[Array], Array], reach: float) -> None:
+        """Fit the slopes to the exact derivative in r, on each panel within `reach`.
+
+        Those that come from the values lose three digits.
+        """
+        starts, widths = _panels(self.bits)
+        rows = np.flatnonzero(starts + widths <= reach * reach)
+        r = np.sqrt(starts[rows, None] + widths[rows, None] * _NODES)
+        powers = _fitted(derivative(r) / (2 * r))
+        known = np.isfinite(powers).all(1)
+        self.tables[1, 1 + rows[known]] = powers[known]
 
     def __call__(self, r: Array) -> tuple[Array, Array]:
         """The value and its derivative in r, which is odd."""

@@ -1,4 +1,4 @@
-"""Users' V and U, called point by point: compiled if numba can, and as they are if not."""
+"""Users' V and U, called point by point: traced or compiled if they can be, or as they are."""
 
 import warnings
 from functools import cache, partial
@@ -13,6 +13,7 @@ from wgf._base.errors import warn
 from wgf._base.functions import elementwise
 from wgf._base.jit import uncached
 from wgf._base.threads import run_tasks, spans
+from wgf._base.tracing import succeeds, uses_jax
 from wgf.geometry.domain import confined, near_an_edge
 from wgf.geometry.space import Space, dot, per_point
 from wgf.geometry.spaces import Sphere
@@ -21,6 +22,7 @@ from wgf.kernels.batches import batched
 from wgf.kernels.compiling import compiled, far_and_wide, has_integer_power
 from wgf.kernels.differences import derivatives, first_step, gradients, partials, settled
 from wgf.kernels.noise import noise_of
+from wgf.kernels.traced import TracedPairs
 from wgf.numerics.hermite import panel_rule
 
 _MANY_ATOMS = 20
@@ -149,6 +151,8 @@ class Pointwise:
     ----------
     compiled, batched
         Whether numba has it, and else whether one call takes many vectors.
+    traced
+        Its form for JAX, if it is written with that. It then counts as batched.
     noise
         That of its values, if it computes in single precision.
     """
@@ -158,6 +162,12 @@ class Pointwise:
     ) -> None:
         self.space, self.paired = space, second == "point"
         others = np.zeros(len(probes)) if second == "time" else probes
+        self.traced: TracedPairs | None = None
+        if uses_jax(function):
+            traced = TracedPairs(function, second)
+            if succeeds(partial(traced.sums, probes, others[:1], np.ones(1))):
+                self.traced, self.compiled, self.batched, self.noise = traced, False, True, None
+                return
         f, g = (_ignoring_other(h) if h and not second else h for h in (function, gradient))
         on_line = probes.ndim == 1
         plain: tuple[Any, ...] = f, g, _vector_sums, _matrix
@@ -218,6 +228,8 @@ class Pointwise:
 
     def matrix(self, x: Array, y: Array) -> Array:
         """The function at each pair."""
+        if self.traced:
+            return self.traced.matrix(*self._inside(x, y))
         out = np.empty((len(x), len(y)))
         with np.errstate(all="ignore"):
             self._matrix(self.function, *self._inside(x, y), out)
@@ -225,6 +237,8 @@ class Pointwise:
 
     def pairs(self, x: Array, y: Array) -> Array:
         """The function between each row of x and the same row of y."""
+        if self.traced:
+            return self.traced.pairs(*self._inside(x, y))
         if x.ndim == 1 and not self.compiled:
             return self.function(*self._inside(x, y))
         out, loop = np.empty(len(x)), _compiled_loop(_pairs) if self.compiled else _pairs
@@ -234,7 +248,15 @@ class Pointwise:
 
     def sums(self, x: Array, y: Array, w: Array, given: bool = True) -> tuple[Array, Array]:
         """Weighted sums over y of the function and its gradient; by differences unless `given`."""
-        (x, y), g = self._inside(x, y), self.gradient if given else None
+        x, y = self._inside(x, y)
+        if self.traced:
+            values, slopes = self.traced.sums(x, y, w)
+            # At the tip of a cone JAX gives NaN, and differences give the mean of the sides.
+            tips = np.isnan(slopes.reshape(len(x), -1).sum(1)) & np.isfinite(values)
+            if tips.any():
+                slopes[tips] = self._summed(x[tips], y, w)[1]
+            return values, slopes
+        g = self.gradient if given else None
         if g is None and (self.batched or self.noise):
             return self._summed(x, y, w)
         if g is not None or isinstance(self.space, Sphere):

@@ -1,5 +1,6 @@
 """Ready problems: two-layer networks, and flows with exact solutions."""
 
+from wgf.problems.ensembles import ensemble
 from wgf.problems.exact import double_well, gaussian, kuramoto, porous_medium
 from wgf.problems.gaussians import isotropic_gaussians
 from wgf.problems.latent import latent_network
@@ -8,6 +9,7 @@ from wgf.problems.symmetric import symmetric_network
 
 __all__ = [
     "double_well",
+    "ensemble",
     "gaussian",
     "isotropic_gaussians",
     "kuramoto",

@@ -240,7 +240,7 @@ def in_fewer_dimensions(flow: Flow, dim: int) -> Flow:
     The neurons are rescaled, so that they keep their typical length.
     """
     model = flow.network
-    assert model is not None
+    assert isinstance(model, Network)
     data = copy.copy(model.data)
     data.dim, stretch = dim, np.sqrt(model.data.dim / dim)
     smaller = _flow_on_draws(replace(model, data=data), flow.energy.internal, flow.metric)

@@ -6,17 +6,17 @@ from numpy.typing import ArrayLike
 
 from wgf._base.checks import Array
 from wgf.data.source import Source
-from wgf.flow.architecture import Network
+from wgf.flow.architecture import Learner
 from wgf.flow.problem import Problem
 from wgf.flow.tangent import TangentKernel
 from wgf.geometry.measures import Measure, as_measure
 
 
 class Model(Problem):
-    """A network f(x) = int a activation(<w, x> + b) rho(da, dw, db), and the data it learns."""
+    """A network or an ensemble, and the data that it learns."""
 
     @property
-    def _network(self) -> Network:
+    def _network(self) -> Learner:
         assert self._flow.network is not None
         return self._flow.network
 

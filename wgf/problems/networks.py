@@ -11,7 +11,7 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.activations.activation import UNIT_TERMS, as_trainable
 from wgf.data import SingleIndex, Teacher
-from wgf.data.labels import CUSTOM, Coding
+from wgf.data.labels import Coding
 from wgf.data.source import Examples, Source
 from wgf.flow.architecture import Network
 from wgf.flow.energy import Energy
@@ -25,13 +25,12 @@ from wgf.flow.volume import AngleVolume
 from wgf.geometry import symmetry
 from wgf.geometry.laws import Sampler, angle_law
 from wgf.geometry.starts import as_start, describe
-from wgf.kernels.losses import LOSSES
 from wgf.kernels.own_loss import OwnLoss
 from wgf.problems import risks
 from wgf.problems.model import Model
 from wgf.problems.neuron_laws import draw_neurons, in_pairs, separate_laws
 from wgf.problems.rules import Draws, ring_rule, series_rule
-from wgf.problems.testing import as_test, risk_on
+from wgf.problems.testing import with_test
 from wgf.terms.decay import Decay
 from wgf.terms.networks.zonal import ring_potential
 
@@ -100,11 +99,7 @@ def network(
     paired
         Whether the neurons are drawn in pairs (a, w), (-a, w), so that f = 0 at the start.
     """
-    if not isinstance(data, Source):
-        raise TypeError(
-            "data must be a wgf.data.Samples, SingleIndex, MultiIndex, Teacher or Stream, but it "
-            f"is a {type(data).__name__}. Wrap arrays as wgf.data.Samples(X, y)."
-        )
+    data = as_source(data)
     if data.dim > _LARGEST_DIM:
         raise ValueError(
             f"dim is {data.dim:,}, and the limit is {_LARGEST_DIM:,}. "
@@ -114,16 +109,15 @@ def network(
     rate = checks.number(outer_rate, "outer_rate", least=0)
     if rate not in (0, 1) and not trained:
         raise ValueError(f'outer_rate is {rate:g}, but outer="fixed". Use outer="trained".')
-    function, bias = loss if callable(loss) else None, checks.flag(bias, "bias")
-    loss = CUSTOM if function else checks.choice(loss, "loss", LOSSES)
+    name, bias = risks.loss_name(loss), checks.flag(bias, "bias")
     scale, paired = checks.number(scale, "scale", above=0), checks.flag(paired, "paired")
     if paired and not trained:
         raise ValueError(
             'Paired neurons have opposite outer weights, but outer="fixed" makes all of those 1. '
             'Use outer="trained", with outer_rate=0 to freeze them.'
         )
-    examples = None if risks.is_exact(data, loss, bias) else risks.fixed_examples(data, loss)
-    coding = Coding() if examples is None else Coding.of(loss, examples.labels)
+    examples = None if risks.is_exact(data, name, bias) else risks.fixed_examples(data, name)
+    coding, own_loss = (Coding(), None) if examples is None else loss_of(loss, examples)
     if coding.outputs > 1 and not trained:
         raise ValueError(
             f'There are {coding.outputs} outputs, which outer="fixed" would make all equal. Use '
@@ -132,15 +126,15 @@ def network(
     model = Network(
         data,
         as_trainable(activation),
-        trained,
-        checks.flag(sphere, "sphere"),
-        checks.number(ridge, "ridge", least=0),
-        rate,
-        bias,
-        coding,
-        scale,
-        paired,
-        OwnLoss(function, coding.targets(examples.labels)) if function and examples else None,
+        trained=trained,
+        sphere=checks.flag(sphere, "sphere"),
+        ridge=checks.number(ridge, "ridge", least=0),
+        rate=rate,
+        bias=bias,
+        coding=coding,
+        scale=scale,
+        paired=paired,
+        own_loss=own_loss,
     )
     if scale != 1 and model.space.size == 1:
         raise ValueError(
@@ -151,13 +145,23 @@ def network(
     metric = Metric(metric.birth_death / scale**2)
     flow = _started(network_flow(model, examples, internal, metric), model, initial)
     flow = replace(flow, start=in_pairs(model, flow.start)) if paired else flow
-    if test is not None:
-        test = as_test(test)
-        observables = {**flow.observables, "test_risk": risk_on(model, test)}
-        flow = replace(
-            flow, observables=observables, recipe={**flow.recipe, "test": test.settings()}
+    return from_flow(with_test(flow, test), Model)
+
+
+def as_source(data: Any) -> Source:
+    """Check a user's `data` argument."""
+    if not isinstance(data, Source):
+        raise TypeError(
+            "data must be a wgf.data.Samples, SingleIndex, MultiIndex, Teacher or Stream, but it "
+            f"is a {type(data).__name__}. Wrap arrays as wgf.data.Samples(X, y)."
         )
-    return from_flow(flow, Model)
+    return data
+
+
+def loss_of(loss: Any, examples: Examples) -> tuple[Coding, OwnLoss | None]:
+    """How labels are coded for a user's `loss`, and that itself if it is a function."""
+    coding = Coding.of(risks.loss_name(loss), examples.labels)
+    return coding, OwnLoss(loss, coding.targets(examples.labels)) if callable(loss) else None
 
 
 def single_index(
@@ -293,7 +297,7 @@ def _obstacle(model: Network) -> str:
 
 
 def _on_the_angle(full: Flow) -> Flow:
-    assert full.network is not None and isinstance(full.network.data, SingleIndex)
+    assert isinstance(full.network, Network) and isinstance(full.network.data, SingleIndex)
     data, ridge, activation = full.network.data, full.network.ridge, full.network.activation
     build = partial(ring_potential, data.dim, data.link, activation, data.noise)
     if (rule := ring_rule(build, data.link, activation)) is not None:

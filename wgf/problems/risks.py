@@ -1,24 +1,36 @@
 """A network's risk on any data: exact where Gaussian inputs allow it, and otherwise a mean."""
 
+from typing import Any
+
 import numpy as np
 
+from wgf._base import checks
 from wgf.activations.activation import UNIT_TERMS
 from wgf.activations.biased import expansion
 from wgf.activations.radial import USUAL_TERMS
 from wgf.data import SingleIndex, Teacher
 from wgf.data.covariance import Covariance
+from wgf.data.labels import CUSTOM
 from wgf.data.mixture import TwoGaussians
 from wgf.data.source import Examples, Source
-from wgf.flow.architecture import Network
+from wgf.flow.architecture import Learner, Network
+from wgf.flow.ensemble import Ensemble
 from wgf.geometry.products import unscaled
+from wgf.kernels.losses import LOSSES
 from wgf.terms.functional import Functional, Sum
 from wgf.terms.networks import gaussian, splines, targets
 from wgf.terms.networks.empirical import Batch, Empirical
 from wgf.terms.networks.outer import OuterOnSample, SeveralOutputs, TrainedOuter
 from wgf.terms.networks.transformed import Transformed
+from wgf.terms.networks.units import OfUnits
 
 #: The fixed draws are set 0, and replicas' follow. The sets that are held out count from here.
 HELD_OUT = 10**6
+
+
+def loss_name(loss: Any) -> str:
+    """Check a user's `loss` argument."""
+    return CUSTOM if callable(loss) else checks.choice(loss, "loss", LOSSES)
 
 
 def is_exact(data: Source, loss: str, bias: bool) -> bool:
@@ -61,13 +73,15 @@ def _transformed(model: Network, risk: Functional, covariance: Covariance | None
     return risk if plain else Transformed(risk, model.scale, covariance)
 
 
-def mean_risk(model: Network, examples: Examples, name: str = "y") -> Functional:
+def mean_risk(model: Learner, examples: Examples, name: str = "y") -> Functional:
     """The mean loss over examples."""
     X, targets = model.coded(examples.X, examples.labels, name)
     floor = targets.shape[1] * examples.noise**2 / 2
-    return _with_outer(
-        model, Empirical(Batch(X, targets, examples.shares), model.layer, model.loss, floor)
-    )
+    batch = Batch(X, targets, examples.shares)
+    if isinstance(model, Ensemble):
+        return OfUnits(batch, model.units, model.smooth, model.loss, floor)
+    assert isinstance(model, Network)
+    return _with_outer(model, Empirical(batch, model.layer, model.loss, floor))
 
 
 def _with_outer(model: Network, risk: Functional) -> Functional:

@@ -10,7 +10,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.activations.activation import UNIT_TERMS, Activation
 from wgf.data.source import Examples
-from wgf.flow.architecture import Network
+from wgf.flow.architecture import Learner, Network
 from wgf.flow.energy import Energy
 from wgf.flow.rule import Rule, tolerance
 from wgf.geometry.measures import Measure
@@ -29,7 +29,7 @@ class Draws(Rule):
     A run from a file that has no such count goes on with `others` = 0, and reports its own.
     """
 
-    model: Network
+    model: Learner
     others: int
     replica: int = 0
     _last: list[Any] = field(default_factory=lambda: [None], init=False)
@@ -37,7 +37,7 @@ class Draws(Rule):
     name, random = "draws", True
 
     @classmethod
-    def of(cls, model: Network, examples: Examples | None = None) -> Self:
+    def of(cls, model: Learner, examples: Examples | None = None) -> Self:
         """The first rule. `examples` are its draws, if those have been made already."""
         data = model.data
         count = data.draws or data.usual_draws

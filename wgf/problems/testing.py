@@ -6,15 +6,16 @@ from typing import Any
 
 from wgf.data import Samples
 from wgf.data.source import Source, in_order
-from wgf.flow.architecture import Network
+from wgf.flow.architecture import Learner, Network
 from wgf.flow.energy import Energy
+from wgf.flow.flow import Flow
 from wgf.flow.observables import Observable
 from wgf.geometry.measures import Measure
 from wgf.problems import risks
 from wgf.problems.rules import Terms, series_rule
 
 
-def as_test(test: Any) -> Source:
+def _as_test(test: Any) -> Source:
     """Check a user's `test` argument."""
     if isinstance(test, tuple | list) and len(test) == 2:
         return Samples(*test)
@@ -26,7 +27,17 @@ def as_test(test: Any) -> Source:
     return test
 
 
-def risk_on(model: Network, test: Source) -> Observable:
+def with_test(flow: Flow, test: Any) -> Flow:
+    """A model's flow, which records the risk on a user's `test` if there is one."""
+    if test is None:
+        return flow
+    assert flow.network is not None
+    test = _as_test(test)
+    observables = {**flow.observables, "test_risk": _risk_on(flow.network, test)}
+    return replace(flow, observables=observables, recipe={**flow.recipe, "test": test.settings()})
+
+
+def _risk_on(model: Learner, test: Source) -> Observable:
     """The risk on other data, whose columns are matched to the training data's by name."""
     data, loss = model.data, model.coding.loss
     try:
@@ -39,7 +50,11 @@ def risk_on(model: Network, test: Source) -> Observable:
             f"The test set has {test.dim} columns, but the training data has {data.dim}. Give "
             "both the same features."
         )
-    if risks.is_exact(test, loss, model.bias) and model.coding.outputs == 1:
+    if (
+        isinstance(model, Network)
+        and risks.is_exact(test, loss, model.bias)
+        and model.coding.outputs == 1
+    ):
         rule = series_rule(replace(model, data=test))
         rule.risk_terms  # noqa: B018  Inputs that it cannot take are refused now.
         return partial(_exact, rule)

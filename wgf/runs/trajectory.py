@@ -17,6 +17,7 @@ from wgf.checks.balance import Balance
 from wgf.files import storage, writing
 from wgf.files.record import Columns, OnDemand, Record
 from wgf.flow.description import describe
+from wgf.flow.ensemble import UnitPredictor
 from wgf.flow.predictor import Predictor
 from wgf.flow.problem import Problem
 from wgf.flow.tangent import TangentKernel
@@ -128,30 +129,33 @@ class Trajectory:
         between = fisher_rao.blend(before, after, fraction) if reacts else None
         return between or interpolate(before, after, fraction)
 
-    def predict(self, X: ArrayLike, frame: int = -1) -> Array:
+    def predict(self, X: ArrayLike, frame: int = -1, *, unit: Any = None) -> Array:
         """A network's outputs on the rows of X, with the neurons of a frame.
 
-        The shape is (n,), or (n, K) for K outputs or classes. A file holds all that this needs.
+        The shape is (n,), or (n, K) for K outputs or classes. A file holds all that this needs,
+        but for the `unit` of an ensemble.
         """
-        return self._predictor(X, *self._neurons(frame))
+        return self._predictor(unit)(X, *self._neurons(frame))
 
-    def features(self, X: ArrayLike, frame: int = -1) -> Array:
-        """activation(<w, x> + b) for each row of X and each neuron of a frame: shape (n, m)."""
-        model, points = self._predictor.real("features"), self._neurons(frame)[0]
+    def features(self, X: ArrayLike, frame: int = -1, *, unit: Any = None) -> Array:
+        """activation(<w, x> + b), or unit(theta, x), by the rows of X and a frame's neurons."""
+        model, points = self._predictor(unit).real("features"), self._neurons(frame)[0]
         rows = model.checked(X)
         what = f"The features of {rows.shape[0]:,} inputs"
         checks.require_memory(24.0 * rows.shape[0] * len(points), what, "Take fewer at a time.")
         with serial_blas():
             return model.features(rows, points)
 
-    def kernel(self, X: ArrayLike, Z: ArrayLike | None = None, frame: int = -1) -> Array:
+    def kernel(
+        self, X: ArrayLike, Z: ArrayLike | None = None, frame: int = -1, *, unit: Any = None
+    ) -> Array:
         """The tangent kernel of a frame's neurons, between the rows of X and of Z, by default X.
 
-        The shape is (n, n'), or (n, K, n', K) for K outputs. A file holds all that this needs.
+        The shape is (n, n'), or (n, K, n', K) for K outputs. `unit` is as in `predict`.
         """
         header = self._record.header
         rate = header.problem.get("birth_death", 0.0)
-        return TangentKernel(self._predictor, header.space, rate, *self._neurons(frame))(X, Z)
+        return TangentKernel(self._predictor(unit), header.space, rate, *self._neurons(frame))(X, Z)
 
     def _neurons(self, frame: int) -> tuple[Array, Array]:
         index = checks.integer(frame, "frame", least=-(2**62))
@@ -159,10 +163,15 @@ class Trajectory:
             raise IndexError(f"frame is {index}, but it is an index, and the run has {span(self)}.")
         return self.measures[index].nodes()
 
-    @property
-    def _predictor(self) -> Predictor:
-        flow = self._job and self._job.flow
-        return flow.predictor if flow and flow.predictor else self._stored_predictor
+    def _predictor(self, unit: Any) -> Predictor | UnitPredictor:
+        flow, values = self._job and self._job.flow, self._record.header.predictor or {}
+        if unit is None and flow and flow.predictor:
+            return flow.predictor
+        if "unit" in values:
+            return UnitPredictor.from_plain(values, unit)
+        if unit is not None:
+            raise ValueError("unit is for a run of wgf.problems.ensemble. Leave it out.")
+        return self._stored_predictor
 
     @cached_property
     def _stored_predictor(self) -> Predictor:

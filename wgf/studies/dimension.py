@@ -14,6 +14,7 @@ from wgf._base.errors import SolverError
 from wgf._base.threads import serial_blas
 from wgf.checks.error_bars.companions import widened
 from wgf.data import MultiIndex
+from wgf.flow.architecture import Network
 from wgf.geometry import symmetry
 from wgf.problems.latent import in_fewer_dimensions
 from wgf.runs.finish import Attempts
@@ -35,7 +36,7 @@ def allowance(run: Trajectory, other: Trajectory) -> Allowance:
     """What to allow `run`, if it has real neurons and `other` is a latent network."""
     job, limit = job_of(run), record_of(other).header
     model = job and job.flow.network
-    if not (job and model and isinstance(data := model.data, MultiIndex)):
+    if not (job and isinstance(model, Network) and isinstance(data := model.data, MultiIndex)):
         return NONE
     if (
         limit.coordinate != (latent := symmetry.latent(data.rank))

@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from wgf._base.device import Device
 from wgf.kernels.by_distance import MaybeRadial
-from wgf.kernels.device import Device, cosines
+from wgf.kernels.device import cosines
 from wgf.kernels.device.distances import DeviceTable
 from wgf.kernels.device.sample import DeviceSample
+from wgf.kernels.pointwise import Direct
 from wgf.kernels.radial import RadialKernel
 from wgf.terms.functional import Functional, Sum
 from wgf.terms.interaction import TwoBody
@@ -41,6 +43,8 @@ def moved(term: Functional, device: Device) -> Functional:
     if isinstance(term, NeuronPairs):
         gather, largest = partial(cosines.gather, device), partial(cosines.largest_cosine, device)
         return _with(term, gather=gather, largest_cosine=largest)
+    if traced := getattr(term, "traced", None):
+        return _with(term, traced=traced.on(device))
     return _two_body(term, device) if isinstance(term, TwoBody) else term
 
 
@@ -53,9 +57,12 @@ def sample_of(risk: Functional) -> DeviceSample | None:
 def _two_body(term: TwoBody, device: Device) -> TwoBody:
     if term.steep or not term.smooth:  # The force between close atoms needs every digit of a gap.
         device = replace(device, single=False)
-    if isinstance(term.kernel, MaybeRadial):
-        kernel = term.kernel.changed(partial(_radial, device=device))
-        return _with(term, kernel=kernel, _sharpened={})
+    if isinstance(kernel := term.kernel, Direct):
+        if traced := kernel.function.traced:
+            kernel = _with(kernel, function=_with(kernel.function, traced=traced.on(device)))
+        if isinstance(kernel, MaybeRadial):
+            kernel = kernel.changed(partial(_radial, device=device))
+        return term if kernel is term.kernel else _with(term, kernel=kernel, _sharpened={})
     if not isinstance(term.kernel, RadialKernel):
         return term
     softer = {"softened": _Softened(term, device)} if term.steep else {}

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from wgf._base.checks import Array
 from wgf._base.schedule import as_breaks
 from wgf._base.threads import spans
+from wgf._base.tracing import uses_jax
 from wgf.geometry.domain import confined
 from wgf.geometry.measures import Density
 from wgf.geometry.mesh import cell_nodes, centres
@@ -61,7 +62,7 @@ class _AtTime(OneBody):
 
     def __init__(self, V: Callable[..., Any], space: Space, probes: Array) -> None:
         self.function, self.space, self.pointwise = V, space, None
-        if not (space.size == 1 and self._takes_arrays(probes)):
+        if uses_jax(V) or not (space.size == 1 and self._takes_arrays(probes)):
             probing.require_numbers("V", [V(x, 0.0) for x in probes], probes)
             self.pointwise = Pointwise(V, None, space, probes, "time")
             self.in_python = not self.pointwise.quick

@@ -11,6 +11,7 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.precision import adopted
 from wgf._base.threads import spans
+from wgf._base.tracing import Traced, succeeds, uses_jax
 from wgf.geometry.domain import confined
 from wgf.geometry.mesh import cell_nodes
 from wgf.geometry.space import Space
@@ -77,11 +78,22 @@ class Fit(Term):
         return term
 
 
+def _values(jax: Any, features: Any, x: Any) -> Any:
+    return [features(x)]
+
+
+def _pulled(jax: Any, features: Any, x: Any, shares: Any) -> Any:
+    """The sum of ``shares[k] * g_k`` at each point, and its gradient."""
+    psi, pull = jax.vjp(lambda at: features(at).reshape(len(at), -1) @ shares, x)
+    return psi, pull(jax.numpy.ones_like(psi))[0]
+
+
 class _Moments(Functional):
     """With the square loss, V = -mean(y_k g_k) and U = mean(g_k g_k')."""
 
     convex = True
     noise: Noise | None = None
+    traced: Traced | None = None
 
     def __init__(self, function: Any, target: Array, name: str, space: Space) -> None:
         self.function, self.target, self.name, self.space = function, target, name, space
@@ -93,6 +105,10 @@ class _Moments(Functional):
         for count in (len(probes), 5):  # Two sizes, lest n = K hide a transpose.
             self._features(probes[:count])
         mixture = np.random.default_rng(0).standard_normal(len(self.target))
+        if uses_jax(self.function):
+            traced = Traced(self.function)
+            if succeeds(lambda: traced.by_rows(_pulled, [probes], mixture)):
+                self.traced = traced
         psi = lambda x: self.combined(x, mixture)
         probing.require_numbers("A feature", psi(probes), probes)
         noise = noise_of(psi, self.space, probes)
@@ -106,7 +122,9 @@ class _Moments(Functional):
 
     def _features(self, x: Array) -> Array:
         """Shape (n, K)."""
-        values = np.asarray(self.function(confined(self.space, x)), dtype=np.float64)
+        x = confined(self.space, x)
+        values = self.traced.by_rows(_values, [x])[0] if self.traced else self.function(x)
+        values = np.asarray(values, dtype=np.float64)
         count = len(self.target)
         if values.shape != (len(x), count) and (values.shape, count) != ((len(x),), 1):
             raise ValueError(
@@ -164,6 +182,10 @@ class _Moments(Functional):
         self, sources: Array, weights: Array, points: Array | None = None, values: bool = False
     ) -> Field:
         x = self.space.wrap(sources if points is None else points)
+        if self.traced:
+            (energy, shares), most = self.loss(sources, weights), self._blocks(2**14)[0].stop
+            found = self.traced.by_rows(_pulled, [confined(self.space, x)], shares, most=most)
+            return Field(energy, *found)
         if len(x) * len(self.target) > _WORTH_A_SERIES and self._expansion is not None:
             basis, series = self._expansion
             moments = basis.moments(self.space.wrap(sources), weights, np.ones(len(series)))

@@ -134,7 +134,7 @@ def two_body(U: Any, gradient: Any, space: Space, probes: Array, label: str) -> 
         kernel.smooth = _is_smooth(kernel, x[:1], y[:1])
         if kernel.smooth and space.size == 1 and not space.is_bounded_line:
             kernel = Windowed(kernel, probes, space, series_tolerance(noise))
-        elif kernel.smooth and space.is_box:
+        elif kernel.smooth and space.is_box and not kernel.function.traced:
             sizes = (8, 16, 26) if kernel.function.quick else (8, 14)
             kernel = (
                 expanded(kernel, space, sizes, max(1e-11, 1e3 * series_tolerance(noise))) or kernel

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
 from wgf._base.precision import adopted
+from wgf._base.tracing import Elementwise
+from wgf.geometry.domain import confined
 from wgf.geometry.mesh import cell_nodes
 from wgf.geometry.space import Space
 from wgf.kernels.batches import of_a_point
@@ -89,6 +91,8 @@ def one_body(V: Any, gradient: Any, space: Space, probes: Array, label: str) -> 
         else:
             clean = denoised(function, noise, *space.ends, periodic=bool(space.period))
             term = Tabulated(clean, space)
+            if isinstance(function, Elementwise) and term.smooth:
+                term.exact = function
     else:
         values = np.array([V(x) for x in probes], dtype=float)
         closed = (values == np.inf) & (space.is_box and space.size == 2)
@@ -134,6 +138,9 @@ class _Interpolated(OneBody):
 class Tabulated(OneBody):
     """A piecewise smooth V on a bounded line, as a piecewise polynomial."""
 
+    #: The V itself, if JAX has its derivative.
+    exact: Elementwise | None = None
+
     def __init__(self, V: Callable[[Array], Array] | Piecewise, space: Space) -> None:
         self.table = V if isinstance(V, Piecewise) else survey(V, *space.ends, "V")
         self.space = space
@@ -147,6 +154,8 @@ class Tabulated(OneBody):
         self.smooth = not len(self.features.kinks)
 
     def evaluate(self, points: Array) -> tuple[Array, Array]:
+        if self.exact:
+            return self.exact.with_derivative(confined(self.space, points))
         return self.table(self.space.wrap(points))
 
     def own_gradient(self, points: Array) -> Array:

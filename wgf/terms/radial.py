@@ -11,6 +11,7 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.functions import elementwise
 from wgf._base.precision import adopted
+from wgf._base.tracing import Elementwise
 from wgf.geometry.measures import Cells, trusted_cells
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Circle, Euclidean, Sphere
@@ -60,7 +61,11 @@ class Radial(Term):
 
     def _profile(self, reach: float, bounded: bool) -> Profile:
         probes = reach * np.array([0.04, 0.22, 0.6])
-        return Profile.of(elementwise(adopted(self._W, probes[1]), probes), reach, bounded)
+        W = elementwise(adopted(self._W, probes[1]), probes)
+        profile = Profile.of(W, reach, bounded)
+        if isinstance(W, Elementwise):
+            profile.table.take_slopes(W.derivative, reach if bounded else np.inf)
+        return profile
 
     def _kernel(self, space: Space, probes: Array) -> RadialKernel:
         bounded = space.is_bounded or isinstance(space, Sphere)

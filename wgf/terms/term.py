@@ -1,6 +1,7 @@
 """The base class of terms, and how solvers call one that a user has written."""
 
 import copy
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -9,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.freezing import frozen
 from wgf._base.precision import adopted
+from wgf._base.tracing import succeeds, uses_jax
 from wgf.geometry.domain import confined
 from wgf.geometry.space import Space
 from wgf.geometry.spaces import Euclidean
@@ -18,6 +21,7 @@ from wgf.kernels.differences import gradients
 from wgf.kernels.noise import allowance, noise_of
 from wgf.terms import probing
 from wgf.terms.functional import Functional
+from wgf.terms.traced import TracedValue, TracedVariation
 from wgf.terms.traits import Traits
 
 if TYPE_CHECKING:
@@ -32,7 +36,8 @@ class Term(Traits, ABC):
 
     Both get the measure as `points`, of shape (n,) on a line and (n, D) otherwise, and `weights`,
     of shape (n,) and sum 1. A problem checks them against each other when it is built.
-    It may declare any of the `Traits` as an attribute.
+    It may declare any of the `Traits` as an attribute. A `value` that is written with ``jax.numpy``
+    needs no `variation`, and must then hold for weights of any sum.
 
     Examples
     --------
@@ -49,9 +54,10 @@ class Term(Traits, ABC):
     def value(self, points: Array, weights: Array) -> float:
         """F of the measure."""
 
-    @abstractmethod
     def variation(self, at: Array, points: Array, weights: Array) -> Array:
         """The first variation dF / d(rho) at each point of `at`, up to a constant."""
+        measure = [np.asarray(x, dtype=np.float64) for x in (points, weights)]
+        return _from_the_value(self, *measure).variation(np.asarray(at, dtype=np.float64), *measure)
 
     def gradient(self, at: Array, points: Array, weights: Array) -> Array:
         """The gradient of `variation` in `at`, in the shape of `at`. By default, by differences."""
@@ -66,6 +72,23 @@ class Term(Traits, ABC):
     def _on_space(self, space: Space, probes: Array) -> "Bound":
         """The checked term on a space. The library's own terms return a faster form."""
         return _Called(self, space, probes)
+
+
+def _from_the_value(term: Term, points: Array, *rest: Any) -> TracedValue:
+    """The traced form of a term that has no variation."""
+    name = type(term).__name__
+    advice = f"{name} has no variation. Write that method, or write its value with jax.numpy"
+    if "jax" not in sys.modules:
+        raise TypeError(f"{advice}.")
+    traced = TracedValue(frozen(term.value))
+    try:
+        traced.gradient(points, points, *rest)
+    except (TypeError, IndexError) as error:
+        reason = str(error).splitlines()[0]
+        raise TypeError(
+            f"{advice}, with no NumPy and no `if` on its arguments: {reason}"
+        ) from error
+    return traced
 
 
 def as_terms(terms: Any) -> list[Term]:
@@ -119,12 +142,22 @@ class _Called(Functional):
         self.jitter = allowance(self.noise, np.append(psi(probes), self.magnitude))
 
     def _adopt(self, term: Term) -> None:
-        measure = *self.probed, *self._when
+        """Take its methods, and JAX's forms of them where it has those."""
+        measure: tuple[Any, ...] = *self.probed, *self._when
+        self.traced: TracedValue | TracedVariation | None = None
         self.term = SimpleNamespace(
             value=adopted(term.value, *measure),
-            variation=adopted(term.variation, measure[0], *measure),
             gradient=self.has_gradient and adopted(term.gradient, measure[0], *measure),
         )
+        if type(term).variation is Term.variation:
+            self.traced = _from_the_value(term, *measure)
+            return
+        self.term.variation = adopted(term.variation, measure[0], *measure)
+        traced = TracedVariation(self.term.variation)
+        if uses_jax(self.term.variation) and succeeds(
+            lambda: traced.gradient(measure[0], *measure)
+        ):
+            self.traced = traced
 
     @property
     def _when(self) -> tuple[float, ...]:
@@ -169,7 +202,8 @@ class _Called(Functional):
             )
 
     def _variation(self, at: Array, points: Array, weights: Array) -> Array:
-        return np.array(self.term.variation(at, points, weights, *self._when), dtype=np.float64)
+        variation = (self.traced or self.term).variation
+        return np.array(variation(at, points, weights, *self._when), dtype=np.float64)
 
     def _differences(self, at: Array, points: Array, weights: Array) -> Array:
         return gradients(lambda x: self._variation(x, points, weights), at, self.space, self.noise)
@@ -177,10 +211,18 @@ class _Called(Functional):
     def _gradient(self, at: Array, points: Array, weights: Array) -> Array:
         if self.has_gradient:
             return np.array(self.term.gradient(at, points, weights, *self._when), dtype=np.float64)
+        if isinstance(self.traced, TracedVariation) and not self.smooth:
+            return self._differences(at, points, weights)  # An atom sits on its own kink.
+        if (
+            self.traced
+            and np.isfinite(found := self.traced.gradient(at, points, weights, *self._when)).all()
+        ):
+            return found
         return self._differences(at, points, weights)
 
     def value(self, sources: Array, weights: Array) -> float:
-        value = self.term.value(confined(self.space, sources), weights, *self._when)
+        owner = self.traced if isinstance(self.traced, TracedValue) else self.term
+        value = owner.value(confined(self.space, sources), weights, *self._when)
         return float(np.asarray(value).item())
 
     def gradient(self, sources: Array, weights: Array) -> Array:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.device import Device
 from wgf.kernels import tiles
-from wgf.kernels.device import Device
 from wgf.kernels.dot_products import TOLERANCE
 
 #: A series takes this many terms in each pass over a tile.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.kernels.device import Device
+from wgf._base.device import Device
 from wgf.kernels.octaves import OctaveTable
 
 #: Up to this many coordinates, one pass over the pairs keeps every total in registers.
@@ -62,7 +62,7 @@ def _sums(
             s, sine = angle * angle, jnp.sin(angle) + jnp.where(angle > 3, 2e-8, 0)
             stretch = angle / jnp.maximum(sine, jnp.finfo(dtype).tiny)
         row, u = _place(s, bits, lowest, tables.shape[2])
-        pulls = 2 * weights * stretch * _polynomial(tables[1, :-1], row, u)
+        pulls = 2 * weights * stretch * _polynomial(tables[1], row, u)
         psi = [weights * _polynomial(tables[0], row, u)] if values else []
         if size > _FEW:
             return jnp.vstack([(pulls * gaps).sum(2), *(terms.sum(1) for terms in psi)]).T

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf._base.device import Device
 from wgf.kernels.base import Field
-from wgf.kernels.device import Device
 from wgf.kernels.device.neurons import Neuron, loss_and_slopes
 from wgf.kernels.losses import LOSSES
 from wgf.kernels.sample import Sample

@@ -7,7 +7,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf.data import Samples
-from wgf.flow.architecture import Network
+from wgf.flow.architecture import Learner
 from wgf.terms.networks.empirical import Batch
 
 # The first label of each stream of random numbers.
@@ -23,7 +23,7 @@ class Batches:
 
     def __init__(
         self,
-        model: Network,
+        model: Learner,
         size: int,
         steps: int,
         replace: bool,

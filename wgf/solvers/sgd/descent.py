@@ -7,7 +7,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.products import LANES
 from wgf.data.source import is_sparse
-from wgf.flow.architecture import Network
+from wgf.flow.architecture import Learner, Network
 from wgf.flow.flow import Flow
 from wgf.kernels.losses import LOSSES
 from wgf.kernels.neurons import compiled
@@ -18,11 +18,12 @@ from wgf.solvers.sgd.training import State, Training
 FARTHEST = 1e7
 
 
-def has_compiled_steps(model: Network, solver: Any) -> bool:
+def has_compiled_steps(model: Learner, solver: Any) -> bool:
     """Whether the steps are plain ones, on dense batches of equal weights, under a named loss."""
     weighted = not solver.replace and getattr(model.data, "shares", None) is not None
     awkward = weighted or model.own_loss or is_sparse(getattr(model.data, "X", None))
-    return solver.batch != "full" and not solver.optimiser().slots and not awkward
+    plain = solver.batch != "full" and not solver.optimiser().slots
+    return isinstance(model, Network) and plain and not awkward
 
 
 class Descent(Training):
@@ -33,6 +34,7 @@ class Descent(Training):
     """
 
     moving = ("a", "w", "reach")
+    model: Network
     a: Array
     w: Array
     reach: float
@@ -40,7 +42,7 @@ class Descent(Training):
     def __init__(
         self, flow: Flow, duration: float, solver: Any, points: Array, weights: Array
     ) -> None:
-        assert (model := flow.network) is not None
+        assert isinstance(model := flow.network, Network)
         self.extra = -len(points) % LANES, -model.layer.dim % LANES
         self.padded_weights = model.scale * np.pad(weights, (0, self.extra[0]))
         self.grouped = solver.batch == 1 and model.outer < 2 and not (model.sphere and model.bias)

@@ -8,32 +8,22 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.schedule import Schedule
 from wgf._base.threads import serial_blas
-from wgf.flow.architecture import Network
+from wgf.flow.architecture import Learner
 
 #: The examples from which the scale of the data is read.
 _EXAMPLES = 256
 
 
-def default_step(model: Network, points: Array, batch: float, duration: float) -> float:
+def default_step(model: Learner, points: Array, batch: float, duration: float) -> float:
     """A hundredth of the time in which the fastest thing changes, or a batch's noise matters.
 
-    The rates are bounds on the tangent kernel. They are rounded to a power of 2 times those of
-    standardised inputs, so that the step does not depend on the luck of the examples.
+    The rate is rounded to a power of 2 times the usual one, so that the step does not depend on the
+    luck of the examples.
     """
-    layer, slopes = model.layer, model.activation.derivative(np.linspace(-2, 2, 41))
     X = model.coded(*model.data.labelled(_EXAMPLES, np.random.default_rng(0)), "A fresh draw")[0]
-    some, steep = points[:: 1 + len(points) // 256], max(1.0, float(np.abs(slopes).max())) ** 2
     with serial_blas(), np.errstate(all="ignore"):
-        way, first, second = np.ones(layer.dim), X[::2], X[1::2]
-        for _ in range(8):  # One half finds the widest direction, and the other measures it.
-            way = first.T @ (first @ way)
-            way /= np.linalg.norm(way) + 1e-300
-        square, widest = (X * X).sum() / _EXAMPLES, np.mean((second @ way) ** 2)
-        outer = np.mean(layer.outer_weights(some) ** 2)
-        features = model.trained * model.rate * np.mean(layer.features(X, some) ** 2)
-    inner = max(outer, 1.0) * max(square * steep / batch, widest, square / layer.dim)
-    fastest = max(inner, np.nan_to_num(features), model.ridge / model.scale**2, 1e-300)
-    usual = max(layer.dim * steep / batch, 1.0)
+        fastest, usual = model.fastest_rate(X, points, batch)
+    fastest = max(fastest, model.ridge / model.layer.scale**2, 1e-300)
     return min(0.01 / usual * 2.0 ** round(math.log2(usual / fastest)), max(0.01, duration / 1000))
 
 

@@ -9,7 +9,8 @@ from wgf._base.checks import Array
 from wgf._base.errors import SolverError
 from wgf._base.functions import signature
 from wgf._base.threads import run_tasks
-from wgf.flow.architecture import Network
+from wgf._base.tracing import Traced
+from wgf.flow.architecture import Learner
 from wgf.flow.flow import Flow
 from wgf.geometry.measures import Atoms, Measure, trusted_atoms
 from wgf.layer import Jacobian, outputs_of
@@ -40,7 +41,10 @@ class Training(Stepper):
     ) -> None:
         super().__init__(flow, duration, solver)
         assert flow.network is not None
-        self.model: Network = flow.network
+        self.model: Learner = flow.network
+        self.layer = self.model.layer
+        if flow.device is not None and isinstance(self.layer, Traced):
+            self.layer = self.layer.on(flow.device)
         self.optimiser: Optimiser = solver.optimiser()
         self.weights, self.full, self.clock = weights, solver.batch == "full", 0.0
         self.saved = self.moving
@@ -95,7 +99,7 @@ class Training(Stepper):
 
     def _stepped(self, points: Array, memory: Array, number: int, size: float) -> Array:
         """Each task takes some neurons all the way from the loss's slopes to their new places."""
-        layer, decay, new = self.model.layer, self.flow.energy.decay, np.empty(points.shape)
+        layer, decay, new = self.layer, self.flow.energy.decay, np.empty(points.shape)
         tasks: list[tuple[slice, Any]]
         if self.full:
             gradient, parts = self._on_all_the_data(points)[1], layer.parts(self.batch, len(points))
@@ -108,7 +112,7 @@ class Training(Stepper):
         def move(task: tuple[slice, Jacobian | Array]) -> None:
             (part, source), x = task, points[task[0]]
             with np.errstate(all="ignore"):
-                pull = source.pull(slopes) if isinstance(source, Jacobian) else source
+                pull = source if isinstance(source, np.ndarray) else source.pull(slopes)
                 pull = pull if decay is None else pull + decay.gradient(x, self.weights[part])
                 way = self.optimiser.direction(
                     self.space.velocity(x, pull), memory[:, part], number

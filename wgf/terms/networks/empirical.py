@@ -1,6 +1,7 @@
 """A network's risk on a fixed sample, at O(nmd)."""
 
 import math
+from abc import abstractmethod
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -47,28 +48,22 @@ class Batch(NamedTuple):
         return float(np.einsum("i,i", shares, values)), slopes * shares[:, None]
 
 
-class Empirical(Functional):
-    """The mean over a batch of loss(f(x), y), plus `floor`, for the outputs f of a layer.
+class OnSample(Functional):
+    """The mean over a batch of loss(f(x), y), plus `floor`, where f is linear in the measure.
 
-    With the square loss, V(w) = -mean(y sigma(Xw)) and U(w, w') = mean(sigma(Xw) sigma(Xw')).
-    `value` and `field` also take neurons (a, w) with K outer weights, and for K above 1 the sources
-    must be such. `sample` has the compiled sums, which take dense inputs and a loss with a name.
+    With the square loss, V(w) = -mean(y f_w) and U(w, w') = mean(f_w f_w'), where f_w is the output
+    of one neuron. `smooth` says whether that has a continuous gradient.
     """
 
-    def __init__(self, batch: Batch, layer: Layer, loss: str | OwnLoss, floor: float = 0.0) -> None:
-        self.batch, self.layer, self.loss = batch, layer, loss
-        X, targets, shares = batch
-        self.sample: Any = None
-        if isinstance(loss, str) and isinstance(X, np.ndarray):
-            self.sample = Sample(X, targets, shares, layer.activation, loss)
+    def __init__(self, batch: Batch, loss: str | OwnLoss, smooth: bool, floor: float) -> None:
+        self.batch, self.loss, (_, targets, shares) = batch, loss, batch
         self.convex, self.quadratic = isinstance(loss, str), loss == "square"
-        self.smooth = not len(layer.activation.kinks) and getattr(loss, "smooth", loss != "hinge")
+        self.smooth = smooth and getattr(loss, "smooth", loss != "hinge")
         self.nearly_smooth = len(targets) >= _MANY_ROWS
         # Other losses tend to 0 as margins grow, and a constant would cost them their digits.
         squares = targets**2 if shares is None else targets**2 * shares[:, None]
         self.at_zero = float(np.sum(squares)) / (2 * len(targets)) if self.quadratic else 0.0
         self.constant = self.magnitude = self.at_zero + floor
-        self.jitter = 1e-15 * layer.scale * (layer.scale > 1)  # Paired neurons cancel in f.
         if loss == "exponential":
             self.pitfall = (
                 "The exponential loss overflows where a margin y f is below -700. Standardise X, "
@@ -76,6 +71,45 @@ class Empirical(Functional):
             )
         elif isinstance(loss, OwnLoss):
             self.pitfall = "Check that your loss is finite for every real f."
+
+    @abstractmethod
+    def _products(self, X: Any, shares: Array | None, points: Array, others: Array) -> Array:
+        """The sum over these rows of f_w f_w'."""
+
+    def V(self, points: Array) -> Array:
+        self._require_quadratic()
+        return self.field(points[:1], np.zeros(1), points).values
+
+    def U(self, points: Array, others: Array) -> Array:
+        self._require_quadratic()
+        total, count = np.zeros((len(points), len(others))), len(self.batch.targets)
+        for X, _, shares in map(self.batch.part, spans(count, 512)):
+            total += self._products(X, shares, points, others)
+        return total / count
+
+    def _require_quadratic(self) -> None:
+        if not self.quadratic:
+            raise ValueError(
+                "V and U exist only for a risk that is quadratic in the measure, as with the "
+                f"square loss, but this network has the {getattr(self.loss, 'name', self.loss)} "
+                "loss. problem.potential(points, measure) gives the first variation of any risk."
+            )
+
+
+class Empirical(OnSample):
+    """That of a layer.
+
+    `value` and `field` also take neurons (a, w) with K outer weights, and for K above 1 the sources
+    must be such. `sample` has the compiled sums, which take dense inputs and a loss with a name.
+    """
+
+    def __init__(self, batch: Batch, layer: Layer, loss: str | OwnLoss, floor: float = 0.0) -> None:
+        super().__init__(batch, loss, not len(layer.activation.kinks), floor)
+        self.layer = layer
+        self.sample: Any = None
+        if isinstance(loss, str) and isinstance(batch.X, np.ndarray):
+            self.sample = Sample(*batch, layer.activation, loss)
+        self.jitter = 1e-15 * layer.scale * (layer.scale > 1)  # Paired neurons cancel in f.
 
     def _loss(self, rows: slice, f: Array) -> tuple[float, Array]:
         return self.batch.loss(self.loss, rows, f)
@@ -130,22 +164,6 @@ class Empirical(Functional):
         rows = slice(None, None, len(self.batch.targets) // _SKETCH)
         return Empirical(self.batch.part(rows), self.layer, self.loss)
 
-    def V(self, points: Array) -> Array:
-        self._require_quadratic()
-        return self.field(points[:1], np.zeros(1), points).values
-
-    def U(self, points: Array, others: Array) -> Array:
-        self._require_quadratic()
-        total, count = np.zeros((len(points), len(others))), len(self.batch.targets)
-        for X, _, shares in map(self.batch.part, spans(count, 512)):
-            mine, theirs = (self.layer.features(X, w) for w in (points, others))
-            total += (mine.T if shares is None else mine.T * shares) @ theirs
-        return total * (self.layer.scale**2 / count)
-
-    def _require_quadratic(self) -> None:
-        if not self.quadratic:
-            raise ValueError(
-                "V and U exist only for a risk that is quadratic in the measure, as with the "
-                f"square loss, but this network has the {getattr(self.loss, 'name', self.loss)} "
-                "loss. problem.potential(points, measure) gives the first variation of any risk."
-            )
+    def _products(self, X: Any, shares: Array | None, points: Array, others: Array) -> Array:
+        mine, theirs = (self.layer.features(X, w) for w in (points, others))
+        return self.layer.scale**2 * ((mine.T if shares is None else mine.T * shares) @ theirs)
