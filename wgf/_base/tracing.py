@@ -52,6 +52,13 @@ class Traced:
         with self.device.scope():
             return [np.array(x, dtype=np.float64) for x in self._started(recipe, arrays)]
 
+    def program(self, recipe: Recipe, *arrays: Any) -> Any:
+        """The operations that the recipe would do, with their shapes."""
+        import jax
+
+        with self.device.scope():
+            return jax.make_jaxpr(partial(recipe, jax, self.function))(*arrays)
+
     def by_rows(
         self, recipe: Recipe, rows: Sequence[Array], *shared: Any, most: int = _HIGHEST
     ) -> list[Array]:

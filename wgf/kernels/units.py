@@ -84,14 +84,10 @@ class Units(Traced):
     scale = 1.0
 
     def __init__(self, unit: Any, dim: int, size: int) -> None:
-        import jax
-
         super().__init__(unit)
         self.dim, self.size = dim, size
-        with self.device.scope():  # No other length of a unit's arrays has these two factors.
-            program = jax.make_jaxpr(partial(_table, jax, unit))(
-                np.ones((101, dim)), np.ones((103, size))
-            )
+        # No other length of a unit's arrays has these two factors.
+        program = self.program(_table, np.ones((101, dim)), np.ones((103, size)))
         self.outer: int = program.out_avals[0].shape[2]
         sizes = [value.aval.size for step in program.eqns for value in step.outvars]
         #: About how many numbers one unit makes of one row.
