@@ -25,7 +25,8 @@ bench-gpu: .venv-gpu/ready
 	.venv-gpu/bin/python -m benchmarks.gpu
 
 verdicts: .venv/ready
-	.venv/bin/python -m benchmarks.verdicts --first 3000 --patience 40
+	.venv/bin/python -m benchmarks.verdicts --first 5000 --patience 40
+	.venv/bin/python -m benchmarks.verdicts --first 11000 --count 54 --patience 40
 
 oldest:
 	$(PYTHON) tools/installs.py oldest

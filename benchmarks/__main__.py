@@ -22,13 +22,12 @@ CASES = [
     "finite_volume",
     "aggregation",
     "spectral",
+    "species",
     "jko_1d",
     "jko_2d",
     "jko_grid",
     "distance",
-    "grid_distance",
     "ntk",
-    "release",
     "diagram",
     "wide",
     "solvers",
@@ -37,6 +36,8 @@ CASES = [
     "imports",
     "compilation",
 ]
+#: These are against the last release, and not against a peer, so they run only by name.
+OTHERS = ["release", "grid_distance"]
 
 
 def run(name: str) -> Report:
@@ -52,9 +53,9 @@ def run(name: str) -> Report:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES + OTHERS))
     names = parser.parse_args().names
-    if unknown := [name for name in names if name not in CASES]:
+    if unknown := [name for name in names if name not in CASES + OTHERS]:
         parser.error(f"there is no case {unknown[0]!r}. Choose from {', '.join(CASES)}.")
     start = time.perf_counter()
     reports = {name: run(name) for name in names or CASES}

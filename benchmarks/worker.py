@@ -22,6 +22,8 @@ _SETTINGS = {
     "POT_BACKEND_DISABLE_PYTORCH": "1",
     "POT_BACKEND_DISABLE_TENSORFLOW": "1",
 }
+#: Undoes those switches, for a time that a user would pay.
+AS_A_USER = {name: "" for name in _SETTINGS if name.startswith("POT")}
 
 
 class Worker:

@@ -29,7 +29,26 @@ def _swarm(temperature=0.3, **options):
     return wgf.Problem(space=space, initial=start, temperature=temperature, terms=terms, **options)
 
 
+def _species(*couplings, **options):
+    line = {"space": wgf.Interval(-5, 5), "initial": st.norm(0.3, 0.7)} | options
+    u, v = wgf.Problem(lambda x: x * x / 2, **line), wgf.Problem(np.cos, mass=1.5, **line)
+    spring = wgf.terms.Cross("u", "v", lambda r: r * r / 8)
+    return wgf.System({"u": u, "v": v}, [spring, *couplings])
+
+
+def _jam(space):
+    start = lambda x: 0.5 + 0.2 * np.cos(2 * np.pi * np.sum(x) / 8)
+    terms = [wgf.terms.Dirichlet(0.3), wgf.terms.Internal(lambda r: r * r * (1 - r) ** 2)]
+    return wgf.Problem(space=space, initial=start, mass="initial", mobility=lambda r: r * (1 - r), terms=terms)
+
+
+_PRESSURE = wgf.terms.Joint(lambda u, v: (u + v) ** 2 / 2)
 RUNS = {
+    "species of atoms": lambda: (_species(), Particles(20, rtol=1e-6)),
+    "species on cells": lambda: (_species(temperature=0.3), FiniteVolume(150, rtol=1e-5)),
+    "species by jko": lambda: (_species(temperature=0.3), JKO(40, order=2, rtol=1e-4)),
+    "joint pressure": lambda: (_species(_PRESSURE, temperature=0.3), JKO(cells=80, order=2, rtol=1e-4)),
+    "phases in the plane": lambda: (_jam(wgf.Torus(8, 8)), FiniteVolume(32, rtol=1e-4)),
     "particles": lambda: (_index(), Particles(300)),
     "langevin": lambda: (_index(0.02).reduced(), Particles(8000, seed=3)),
     "warm neurons": lambda: (_index(0.02), Particles(200)),

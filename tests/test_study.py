@@ -17,7 +17,7 @@ from benchmarks.verdicts import __main__ as command
 from benchmarks.verdicts import judging, scoring, tables
 from benchmarks.verdicts.case import MOMENTS, Case, Crossing, by_moments, with_spring
 from benchmarks.verdicts.kinds.until import stopped
-from benchmarks.verdicts.problems import KINDS, family_of
+from benchmarks.verdicts.problems import EVERY_KIND, family_of
 
 TIMES = np.linspace(0, 0.5, 6)
 BOWL = lambda x: x**2 / 2, lambda x: x
@@ -40,6 +40,12 @@ SLICE = {
     "driven": (42, [CELLS], False),
     "until": (13, [ATOMS, CELLS, STEPS], False),
     "draws": (44, [ATOMS], False),
+    "species": (10_008, [CELLS], False),
+    "joint": (10_009, [CELLS], False),
+    "mobility": (10_010, [CELLS], False),
+    "dirichlet": (10_011, [CELLS], False),
+    "ball": (10_012, [CELLS], False),
+    "sphere": (10_013, [CELLS], False),
 }
 
 
@@ -264,12 +270,12 @@ def test_a_study_resumes_from_its_file_after_a_cut_line(tmp_path, monkeypatch, c
 
 def test_any_three_hundred_seeds_have_ten_problems_of_each_kind_and_every_family():
     drawn = [family_of(seed) for seed in range(17, 317)]
-    for name, kind in KINDS.items():
+    for name, kind in EVERY_KIND.items():
         own = [family for other, family in drawn if other == name]
         assert len(own) >= 10 and set(own) == set(kind.families)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EVERY_KIND)
 def test_a_problem_of_each_kind_is_right_and_within_all_its_bars(kind):
     seed, solvers, compare = SLICE[kind]
     row = scoring.score(seed, scoring.Plan(solvers, compare, timed=False))

@@ -11,10 +11,11 @@ from wgf._load import load
 from wgf.activations.activation import Hermite
 from wgf.checks.balance import energy_balance
 from wgf.flow.problem import Problem
+from wgf.flow.species import System
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Atoms, Cells
 from wgf.geometry.rectangles import Box, Torus
-from wgf.geometry.spaces import Circle, Euclidean, Interval, Sphere
+from wgf.geometry.spaces import Ball, Circle, Euclidean, Interval, Sphere
 from wgf.geometry.transport import interpolate, w2
 from wgf.rest.branches import branches
 from wgf.rest.certificate import certify
@@ -43,6 +44,7 @@ __all__ = [
     "AccuracyWarning",
     "Adam",
     "Atoms",
+    "Ball",
     "BlowUp",
     "Box",
     "Cells",
@@ -59,6 +61,7 @@ __all__ = [
     "SolverError",
     "Spectral",
     "Sphere",
+    "System",
     "Torus",
     "Trajectory",
     "branches",

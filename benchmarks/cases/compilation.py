@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import workloads
 from benchmarks.report import Report, Table, duration
 from benchmarks.timing import Maker
-from benchmarks.worker import Worker, seconds
+from benchmarks.worker import AS_A_USER, Worker, seconds
 
 _WORK = {
     "Particles, 1D": partial(workloads.particles, 400),
@@ -30,10 +30,10 @@ def measure() -> Report:
     lines = []
     for work, make in _WORK.items():
         with TemporaryDirectory() as folder:
-            with Worker(NUMBA_CACHE_DIR=folder) as worker:
+            with Worker(NUMBA_CACHE_DIR=folder, **AS_A_USER) as worker:
                 cold = worker.call(first_and_warm, make)[0]
             before = _stamps(folder)
-            with Worker(NUMBA_CACHE_DIR=folder) as worker:
+            with Worker(NUMBA_CACHE_DIR=folder, **AS_A_USER) as worker:
                 cached, warm = worker.call(first_and_warm, make)
             grew = "no" if _stamps(folder) == before else "**yes**"
         lines.append((work, *map(duration, (cold, cached, warm)), grew))

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.peers.release import RELEASE, unpack
 from benchmarks.report import Report, Row
-from benchmarks.worker import ROOT
+from benchmarks.worker import AS_A_USER, ROOT
 
 _DEMO = ["-m", "wgf", "compare", "--overwrite"]
 _WELL = """
@@ -25,7 +25,7 @@ print(time.perf_counter() - start)
 
 def _run(folder: Path, arguments: list[str]) -> tuple[float, bytes]:
     """The wall time and the output of Python in a folder that has a copy of the package."""
-    settings = {"NUMBA_CACHE_DIR": str(folder / "cache"), "POT_BACKEND_DISABLE_JAX": "1"}
+    settings = {"NUMBA_CACHE_DIR": str(folder / "cache"), **AS_A_USER}
     start = time.perf_counter()
     output = subprocess.check_output(
         [sys.executable, *arguments], cwd=folder, env=os.environ | settings

@@ -1,5 +1,7 @@
 """Aggregation and diffusion on a torus: a pseudo-spectral ETDRK4 (Kassam and Trefethen, 2005)."""
 
+from typing import Any
+
 import numpy as np
 
 from benchmarks.inputs import Array
@@ -19,27 +21,41 @@ def start(x: Array, y: Array) -> Array:
 
 def job(modes: int, steps: int) -> Job:
     """The low Fourier coefficients at each frame, with so many `steps` between frames."""
+    import jax.numpy as jnp
+
+    x, k, squares = waves(modes)
+    kernel = np.fft.rfft2(W(x[:, None], x)).real / modes**2
+    symbols = np.array([np.ones(squares.shape), *(1j * k * kernel)])
+
+    def transport(v: Any) -> Any:
+        fields = jnp.fft.irfft2(symbols * v, (modes, modes))
+        return (1j * k * jnp.fft.rfft2(fields[0] * fields[1:])).sum(0)
+
+    return stepped(start(x[:, None], x), -T * squares, transport, END, steps)
+
+
+def waves(modes: int) -> tuple[Array, Array, Array]:
+    """The nodes of an axis, the wave vectors for a first derivative, and their squared lengths."""
+    whole = np.fft.fftfreq(modes, 1 / modes)
+    k = np.array(np.meshgrid(whole, np.arange(modes // 2 + 1), indexing="ij"))
+    squares = (k**2).sum(0)
+    k[np.abs(k) == modes / 2] = 0
+    return 2 * np.pi * np.arange(modes) / modes, k, squares
+
+
+def stepped(initial: Array, rates: Array, transport: Any, end: float, steps: int) -> Job:
+    """For dv/dt = rates * v + transport(v), where v is the transform of the last two axes."""
     import jax
     import jax.numpy as jnp
 
-    x, h = 2 * np.pi * np.arange(modes) / modes, END / FRAMES / steps
-    k = np.array(
-        np.meshgrid(np.fft.fftfreq(modes, 1 / modes), np.arange(modes // 2 + 1), indexing="ij")
-    )
-    z = -h * T * (k**2).sum(0)
-    k[np.abs(k) == modes / 2] = 0
-    kernel = np.fft.rfft2(W(x[:, None], x)).real / modes**2
+    h, modes = end / FRAMES / steps, initial.shape[-1]
+    z = h * rates
     r = z[..., None] + np.exp(1j * np.pi * (np.arange(32) + 0.5) / 32)
     mean = lambda values: h * values.mean(-1).real
     whole, half, Q = np.exp(z), np.exp(z / 2), mean((np.exp(r / 2) - 1) / r)
     first = mean((-4 - r + np.exp(r) * (4 - 3 * r + r * r)) / r**3)
     middle = mean((2 + r + np.exp(r) * (r - 2)) / r**3)
     last = mean((-4 - 3 * r - r * r + np.exp(r) * (4 - r)) / r**3)
-    symbols = np.array([np.ones(z.shape), *(1j * k * kernel)])
-
-    def transport(v: jax.Array) -> jax.Array:
-        fields = jnp.fft.irfft2(symbols * v, (modes, modes))
-        return (1j * k * jnp.fft.rfft2(fields[0] * fields[1:])).sum(0)
 
     def step(_: int, v: jax.Array) -> jax.Array:
         at_v = transport(v)
@@ -53,5 +69,5 @@ def job(modes: int, steps: int) -> Job:
         return v, v
 
     run = jax.jit(lambda density: jax.lax.scan(frame, jnp.fft.rfft2(density), length=FRAMES)[1])
-    density = jnp.asarray(start(x[:, None], x))
-    return lambda: np.asarray(run(density))[:, LOW, : LOW.max() + 1] / modes**2
+    density = jnp.asarray(initial)
+    return lambda: np.asarray(run(density))[..., LOW, : LOW.max() + 1] / modes**2

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 
 import loky
 
-from benchmarks.verdicts.problems import KINDS, family_of
+from benchmarks.verdicts.problems import EVERY_KIND, family_of
 from benchmarks.verdicts.scoring import SOLVERS, Plan, Row, score
 from benchmarks.verdicts.tables import remarks, summary
 
@@ -27,10 +27,10 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--kinds",
         nargs="+",
-        choices=KINDS,
-        default=list(KINDS),
+        choices=EVERY_KIND,
+        default=list(EVERY_KIND),
         metavar="KIND",
-        help=f"skip the seeds of other kinds than these: {', '.join(KINDS)}",
+        help=f"skip the seeds of other kinds than these: {', '.join(EVERY_KIND)}",
     )
     add("--jobs", type=int, default=loky.cpu_count(), help="processes (default: one a core)")
     add("--only", choices=_PARTS, help="judge only this call")

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.outside.methods import Array
 from benchmarks.verdicts.case import Case, Family
-from benchmarks.verdicts.kinds import birth_death, draws, driven, grids, nonlinear, wells
+from benchmarks.verdicts.kinds import birth_death, draws, driven, grids, nonlinear, species, wells
 from benchmarks.verdicts.kinds.until import stopped
 
 
@@ -57,18 +57,27 @@ KINDS = {
     ),
     "draws": Kind(1, [draws.half_space, draws.exclusive_or, draws.two_clouds]),
 }
-#: For each seed of a round, its turn among those of its kind, and that kind.
-_ROUND = sorted(
-    ((turn, name) for name, kind in KINDS.items() for turn in range(kind.share)),
-    key=lambda place: place[0],
-)
+#: Seeds from this one on draw from these kinds instead.
+MORE_SEEDS = 10_000
+MORE_KINDS = {
+    "species": Kind(2, [species.springs]),
+    "joint": Kind(1, [species.segregated]),
+    "mobility": Kind(1, [species.crowded]),
+    "dirichlet": Kind(2, [species.thin_film, species.phases]),
+    "ball": Kind(2, [species.gaussian_in_a_ball, species.barenblatt_in_a_ball]),
+    "sphere": Kind(1, [species.heat_on_a_sphere]),
+}
+EVERY_KIND = KINDS | MORE_KINDS
 
 
 def family_of(seed: int) -> tuple[str, Family]:
     """The name of a seed's kind, and its family."""
-    rounds, place = divmod(seed, len(_ROUND))
-    turn, name = _ROUND[place]
-    share, families = KINDS[name]
+    kinds = KINDS if seed < MORE_SEEDS else MORE_KINDS
+    # For each seed of a round, its turn among those of its kind, and that kind.
+    places = [(turn, name) for name, kind in kinds.items() for turn in range(kind.share)]
+    rounds, place = divmod(seed, len(places))
+    turn, name = sorted(places, key=lambda place: place[0])[place]
+    share, families = kinds[name]
     return name, families[(rounds * share + turn) % len(families)]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from benchmarks.report import Table, markdown
-from benchmarks.verdicts.problems import KINDS
+from benchmarks.verdicts.problems import EVERY_KIND
 from benchmarks.verdicts.scoring import Row
 
 #: A call that takes more CPU-seconds than this is slow.
@@ -105,7 +105,7 @@ def _table(title: str, groups: dict[str, list[Row]], columns: Columns) -> str:
 
 
 def _by_kind(rows: list[Row], part: str) -> dict[str, list[Row]]:
-    return {k: [row[part] for row in rows if row["kind"] == k and part in row] for k in KINDS}
+    return {k: [row[part] for row in rows if row["kind"] == k and part in row] for k in EVERY_KIND}
 
 
 def _of_solve(rows: list[Row]) -> list[str]:

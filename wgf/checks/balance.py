@@ -1,7 +1,7 @@
 """The energy-dissipation check: on a gradient flow, drop + work = speed = slope."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -136,8 +136,13 @@ class Balance:
         )
 
 
-def balance_floor(energy: Energy, last: Measure, size: float, duration: float) -> float:
+def balance_floor(flow: Flow, time: float, last: Measure, size: float, duration: float) -> float:
     """Round-off in an energy of this size, plus the slope that cells give to a measure at rest."""
+    each = zip(flow.members, flow.laws_of(last))
+    return sum(m.mass * _floor(m.energy_at(time), law, size / m.mass, duration) for m, law in each)
+
+
+def _floor(energy: Energy, last: Measure, size: float, duration: float) -> float:
     internal = energy.internal
     floor = (
         1e-10 * (abs(size) + energy.mean_field.magnitude + internal.temperature) + 1e-22 * duration
@@ -147,7 +152,7 @@ def balance_floor(energy: Energy, last: Measure, size: float, duration: float) -
         heat = internal.temperature + sum(
             np.sum(last.masses * f(last.density).pressure_per_mass) for f in internal.tables
         )
-        floor += min(blur, 1e-2 * heat)  # A coarse grid must not excuse itself.
+        floor += min(blur, 1e-2 * abs(heat))  # A coarse grid must not excuse itself.
     return floor
 
 
@@ -172,16 +177,26 @@ def energy_balance(problem: Problem, times: ArrayLike, measures: Sequence[Measur
         )
     flow = flow.holding(measures[0])[0]
     measures = [flow.holding(measure)[1] for measure in measures]
-    if flow.diffusive and any(isinstance(measure, Atoms) for measure in measures):
-        return _estimated(flow, frames, measures)
-    values = np.array([flow.energy_at(t).value(measure) for t, measure in zip(frames, measures)])
-    rates, gaps = [flow.slope(measure, t) for t, measure in zip(frames, measures)], np.diff(frames)
-    speed = [flow.metric.squared_distance(a, b) for a, b in pairwise(measures)] / gaps
-    slope = [mean_rate(a, b) for a, b in pairwise(rates)] * gaps
-    floor = balance_floor(
-        flow.energy_at(frames[-1]), measures[-1], np.abs(values).max(), gaps.sum()
+    laws = (law for measure in measures for _, law in measure.laws())
+    sampled = flow.diffusive and any(isinstance(law, Atoms) for law in laws)
+    found = (_estimated if sampled else _measured)(flow, frames, measures)
+    levels = np.array([flow.level(time) - flow.level(frames[0]) for time in frames])
+    return replace(
+        found,
+        drop=flow.mass * found.drop - levels,
+        work=flow.mass * found.work + levels,
+        **{name: flow.mass * getattr(found, name) for name in ("speed", "slope", "floor", "error")},
     )
-    work = _running(_work(flow, frames, measures))
+
+
+def _measured(flow: Flow, times: Array, measures: list[Measure]) -> Balance:
+    values = np.array([flow.energy_at(t).value(measure) for t, measure in zip(times, measures)])
+    rates, gaps = [flow.slope(measure, t) for t, measure in zip(times, measures)], np.diff(times)
+    speed = [flow.speed(a, b, 1.0) for a, b in pairwise(measures)] / gaps
+    slope = [mean_rate(a, b) for a, b in pairwise(rates)] * gaps
+    size = flow.mass * np.abs(values).max()
+    floor = balance_floor(flow, times[-1], measures[-1], size, gaps.sum()) / flow.mass
+    work = _running(_work(flow, times, measures))
     return Balance(values[0] - values, _running(speed), _running(slope), floor, work=work)
 
 

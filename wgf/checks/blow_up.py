@@ -12,6 +12,7 @@ from wgf._base.checks import Array
 from wgf._base.errors import BlowUp
 from wgf.checks.check import Check
 from wgf.flow.energy import Energy
+from wgf.flow.volume import AngleVolume
 from wgf.geometry.measures import Atoms, Density, Measure
 from wgf.geometry.mesh import is_even
 from wgf.geometry.space import Space
@@ -41,7 +42,7 @@ class Collapse(Check):
             return
         measure = stepper.current()
         if isinstance(measure, Density) and energy.mean_field.virial(radius / _FAR_BELOW) > 0:
-            self.peaks.append((time, _peak(measure)))
+            self.peaks.append((time, _peak(measure, energy.internal.density(measure))))
         # A few atoms that happen to meet are no clump, unless they are the measure itself.
         own = isinstance(flow.start, Atoms) and flow.continued_from is None and not flow.diffusive
         if has_blown_up(flow.energy_at(time), flow.space, measure, radius, 2 if own else 12):
@@ -50,9 +51,8 @@ class Collapse(Check):
             raise stop
 
 
-def _peak(cells: Density) -> float:
+def _peak(cells: Density, density: Array) -> float:
     """A smooth maximum of the density, which does not depend on where in its cell that lies."""
-    density = cells.density
     weights = cells.masses * density * density
     return float(np.sum(weights * density) / np.sum(weights))
 
@@ -61,7 +61,8 @@ def has_blown_up(
     energy: Energy, space: Space, measure: Measure, radius: float, fewest: int
 ) -> bool:
     """The smallest clump that the solver resolves has this `radius`, and the `fewest` atoms."""
-    dim = space.dimension
+    volume = energy.internal.volume
+    dim = space.dimension if volume is None else volume.dim - isinstance(volume, AngleVolume)
 
     def excess(mass: float, r: float) -> float:
         heat = energy.internal.local(np.array([mass / (2 * r) ** dim])).pressure_per_mass[0]
@@ -69,7 +70,11 @@ def has_blown_up(
 
     if (surplus := excess(1.0, radius / _FAR_BELOW)) <= 0:
         return False
-    if isinstance(measure, Density) and is_even(measure.mesh.edges):
+    if volume is not None:  # Rings collapse at the origin, or at a pole.
+        x, weights = measure.nodes()
+        ends = [x, np.pi - x][: 1 + isinstance(volume, AngleVolume)]
+        core, halo = max((weights @ (r < radius), weights @ (r < 3 * radius)) for r in ends)
+    elif isinstance(measure, Density) and is_even(measure.mesh.edges):
         core, halo = (_around_the_peak(measure, r) for r in (radius, 3 * radius))
     else:
         core, halo = _around_a_clump(space, *measure.nodes(), radius, fewest)

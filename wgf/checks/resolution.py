@@ -10,6 +10,7 @@ from wgf.checks.features import missed_widths, unresolved
 from wgf.flow.flow import Flow
 from wgf.geometry.measures import Cells, Density
 from wgf.geometry.mesh import TOO_ROUGH, roughness
+from wgf.geometry.mixture import paired_laws
 from wgf.stepping.stepper import Frame, Stepper
 
 #: A cell with less mass than this counts as empty.
@@ -22,22 +23,26 @@ class FixedCells(Check):
     """A feature or a density that is narrower than the cells, or mass at the end of a window."""
 
     def __init__(self, first: Frame) -> None:
-        assert isinstance(first.measure, Density)
         self.first = first.measure
 
     def at_frame(self, stepper: Stepper, frame: Frame) -> Doubt:
-        assert isinstance(cells := frame.measure, Density)
-        rough = min(cells.masses.shape) < _FEWEST or not roughness(cells.masses).sum() < TOO_ROUGH
-        return self._missed(stepper.flow, stepper.time, cells) | Doubt.ROUGH * bool(rough)
+        doubts, laws = Doubt.NONE, paired_laws(self.first, frame.measure)
+        for member, (_, first, cells) in zip(stepper.flow.members, laws):
+            assert isinstance(first, Density) and isinstance(cells, Density)
+            smooth = (
+                min(cells.masses.shape) >= _FEWEST and roughness(cells.masses).sum() < TOO_ROUGH
+            )
+            doubts |= self._missed(member, stepper.time, first, cells) | Doubt.ROUGH * (not smooth)
+        return doubts
 
-    def _missed(self, flow: Flow, time: float, cells: Density) -> Doubt:
+    def _missed(self, flow: Flow, time: float, first: Density, cells: Density) -> Doubt:
         if isinstance(cells, Cells):
-            held = np.flatnonzero(np.maximum(self.first.masses, cells.masses) > TRACE)
+            held = np.flatnonzero(np.maximum(first.masses, cells.masses) > TRACE)
             span, width = cells.edges[[held[0], held[-1] + 1]], cells.mesh.axes[0].width
             return unresolved(flow, time, span, 1.2 * width)
         if not flow.space.is_bounded and cells.masses[[0, -1]].sum() > 1e-4:
             return Doubt.WINDOW
-        return Doubt.NONE if cells_needed(flow, time, self.first, cells) is None else Doubt.FEATURE
+        return Doubt.NONE if cells_needed(flow, time, first, cells) is None else Doubt.FEATURE
 
 
 class MovingCells(Check):

@@ -24,7 +24,7 @@ def identifiers(names: Iterable[str], taken: Iterable[str], stem: str) -> list[s
     """Users' names where HDF5 and netCDF can take them as they are, and numbered ones elsewhere."""
     used, result = set(taken), []
     for k, name in enumerate(names):
-        key = name if re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", name) else f"{stem}_{k}"
+        key = name if re.fullmatch(r"[A-Za-z][A-Za-z0-9_.]{0,99}", name) else f"{stem}_{k}"
         while key in used:
             key += "_"
         used.add(key)
@@ -125,10 +125,13 @@ def read_header(group: Any, version: int) -> Header:
         values.update(
             measure=_FORMAT_1_MEASURES[moving], shapes={moving: attribute(group, "shape")}
         )
-    points = group.get("points")
-    timed = points is not None and "points" in values["shapes"]
-    size = len(values["shapes"].get("masses", [0]))
-    size = size if points is None else int(np.prod(points.shape[1 + timed :]))
+    # The first array that changes is a species' points, its masses, or the edges of its cells.
+    moving, shape = next(iter(values["shapes"].items()), ("weights", ()))
+    if moving.endswith(("points", "weights")):
+        points = moving.removesuffix("weights").removesuffix("points") + "points"
+        size = int(np.prod(group[points].shape[1 + (points in values["shapes"]) :]))
+    else:
+        size = sum(name.startswith("edges_") for name in values["shapes"]) or len(shape)
     values.update(space=space_from_plain(attribute(group, "space"), size))
     if version == 1:
         values.update(predictor=_format_1_predictor(values["problem"], values["space"]))

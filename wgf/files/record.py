@@ -10,6 +10,7 @@ from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
 from wgf.geometry import symmetry
 from wgf.geometry.measures import Measure
+from wgf.geometry.mixture import Mixture, prefixes
 from wgf.geometry.space import Space
 
 Arrays = dict[str, Array]
@@ -64,7 +65,8 @@ class Header:
     problem, solver
         Their settings, each with a "name".
     measure, shapes
-        The kind of measure, and the shape of each of its arrays that changes with time.
+        The kind of measure, or that of each species; and the shape of each of its arrays that
+        changes with time.
     observables, diagnostics
         The names of the table's columns after the `Columns`.
     coordinate
@@ -86,7 +88,7 @@ class Header:
     problem: dict[str, Any]
     solver: dict[str, Any]
     space: Space
-    measure: str
+    measure: str | dict[str, str]
     shapes: dict[str, list[int]]
     observables: list[str]
     diagnostics: list[str]
@@ -106,7 +108,20 @@ class Header:
     @property
     def layout(self) -> dict[str, tuple[str, ...]]:
         """The arrays of a frame's measure, each with the names of its axes."""
-        return Measure.subclasses[self.measure].layout(self.space.size)
+        return {
+            prefix + name: tuple(axis if axis == "coordinate" else prefix + axis for axis in axes)
+            for prefix, kind, _ in self.species
+            for name, axes in kind.layout(self.space.size).items()
+        }
+
+    @property
+    def species(self) -> list[tuple[str, type[Measure], float]]:
+        """For each, what the names of its arrays begin with, its kind of measure and its mass."""
+        if isinstance(self.measure, str):
+            return [("", Measure.subclasses[self.measure], self.problem.get("mass", 1.0))]
+        masses = [own.get("mass", 1.0) for own in self.problem["species"].values()]
+        kinds = [Measure.subclasses[kind] for kind in self.measure.values()]
+        return list(zip(prefixes(self.measure), kinds, masses))
 
     @property
     def names(self) -> list[str]:
@@ -171,7 +186,7 @@ class Record:
     def on_line(self) -> Sequence[Measure] | None:
         """The measures on the one-dimensional coordinate, if there is one."""
         line = symmetry.onto_line(self.header.space, self.header.coordinate)
-        return None if line is None else OnDemand(len(self.table), lambda k: line(self.measure(k)))
+        return None if line is None else OnDemand(len(self.table), lambda k: line(self.in_full(k)))
 
     @property
     def complete(self) -> bool:
@@ -179,9 +194,18 @@ class Record:
         return len(self.table) == len(self.requested) or bool(self.columns.crossed.any())
 
     def measure(self, index: int) -> Measure:
-        """The measure at a frame."""
-        arrays = self.constants | self.frames[index]
-        return Measure.subclasses[self.header.measure].from_arrays(arrays, self.header.space)
+        """The measure at a frame, as the flow has it: a law, or species."""
+        return self.in_full(index).law()
+
+    def in_full(self, index: int) -> Measure:
+        """The same with the user's mass."""
+        arrays, header, parts = self.constants | self.frames[index], self.header, []
+        for prefix, kind, mass in header.species:
+            own = {name: arrays[prefix + name] for name in kind.layout(header.space.size)}
+            parts.append(kind.from_arrays(own, header.space))
+            parts[-1].mass = mass
+        named = isinstance(header.measure, dict)
+        return Mixture(dict(zip(header.measure, parts))) if named else parts[0]
 
 
 class Bundle(NamedTuple):

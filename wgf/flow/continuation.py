@@ -22,6 +22,11 @@ def continued(flow: Flow, measure: Measure, time: float, coordinate: str | None)
     Real neurons are projected for a solver on the reduced coordinate. A reduced measure gets
     uniform directions for a solver in full space.
     """
+    laws = iter(flow.laws_of(measure))
+    return flow.each(lambda member: _continued(member, next(laws), time, coordinate))
+
+
+def _continued(flow: Flow, measure: Measure, time: float, coordinate: str | None) -> Flow:
     own, size = flow.reduction.coordinate, measure.coordinates
 
     def restarted(flow: Flow, start: Start) -> Flow:

@@ -25,6 +25,7 @@ _USUAL = {
     "ridge": 0,
     "draws": None,
     "nodes": None,
+    "mass": 1,
     "temperature": None,
     "exponent": 1,
     "birth_death": 0,
@@ -55,8 +56,9 @@ def describe(problem: dict[str, Any], space: object = None) -> str:
     flat = problem.get("data", {}) | problem | _from_the_space(problem)
     shown = {k: _name(flat[k]) for k, usual in _USUAL.items() if flat.get(k) not in (None, usual)}
     values = [f"{key}={value}" for key, value in (problem.get("arguments", {}) | shown).items()]
+    values += [*problem.get("species", ()), *["mobility"] * ("mobility" in problem)]
     values += [_name(term) for term in problem.get("terms", ())]
-    if space is None and problem["name"] == "Problem":
+    if space is None and problem["name"] in ("Problem", "System"):
         space = _name(problem["space"]).removeprefix("custom ")
     where = "" if space is None else f" on {space}"
     return f"{problem.get('title', problem['name'])}({', '.join(values)}){where}"

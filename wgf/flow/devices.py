@@ -16,7 +16,9 @@ from wgf.flow.problem import Problem, as_flow, from_flow
 def on_device(problem: Problem, device: Any, precision: Any = "double") -> Problem:
     """The problem under a user's `device` and `precision`. With no device, it is the same one."""
     flow, chosen = as_flow(problem), Device.of(device, precision)
-    return problem if chosen is None else from_flow(_with_reductions(flow, chosen), type(problem))
+    if chosen is None:
+        return problem
+    return from_flow(flow.each(partial(_with_reductions, device=chosen)), type(problem))
 
 
 def placed(flow: Flow, single: bool = True) -> Flow:
@@ -24,7 +26,7 @@ def placed(flow: Flow, single: bool = True) -> Flow:
 
     Every run starts through this, so a risk that was made anew, as from other draws, is there too.
     """
-    if flow.device is None:
+    if flow.device is None or flow.members != [flow]:
         return flow
     from wgf.terms.devices import moved  # This imports JAX.
 

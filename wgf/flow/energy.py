@@ -83,7 +83,7 @@ class Energy:
         total, internal = self.risk(measure) + self.penalty(measure), self.internal
         if isinstance(measure, Density):
             return total + internal.value(measure)
-        return np.inf if internal.temperature or internal.tables or internal.capped else total
+        return np.inf if replace(internal, schedule=None).present else total
 
     def psi(self, points: Array, measure: Measure) -> Array:
         """Psi at each point: the first variation, without that of the internal energy."""
@@ -100,12 +100,11 @@ class Energy:
     def change(self, measure: Measure, early: float, late: float) -> float:
         """F(measure, late) - F(measure, early). For atoms, without the temperature's part."""
         total = 0.0
-        if self.mean_field.driven:
-            driven = self.mean_field.driven_part()
+        if self.mean_field.driven and (driven := self.mean_field.driven_part()).driven:
             before, after = (self._of(driven.at(t), measure, t) for t in (early, late))
             total = after - before
         if (T := self.internal.schedule) and isinstance(measure, Density):
-            total += (T(late) - T(early)) * self.internal.entropy(measure)
+            total += (T(late) - T(early)) * self.internal.heating * self.internal.entropy(measure)
         return total
 
     def finite(self, values: Array | float) -> Array:

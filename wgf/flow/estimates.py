@@ -152,8 +152,14 @@ def standard_error(
     )
 
 
-def risk_noise(energy: Energy, measure: Measure) -> float:
-    """How far the risk of n random atoms strays from their law's: its deviation plus its bias.
+def risk_noise(flow: Flow, time: float, measure: Measure) -> float:
+    """How far the risk of random atoms strays from their law's, summed over the species."""
+    each = zip(flow.held(measure), flow.laws_of(measure))
+    return sum(member.mass * _risk_noise(member.energy_at(time), law) for member, law in each)
+
+
+def _risk_noise(energy: Energy, measure: Measure) -> float:
+    """For n atoms, the risk's deviation plus its bias.
 
     They are sd(Psi) / sqrt(n), and the mean of U on the diagonal less its whole mean, over 2n.
     """

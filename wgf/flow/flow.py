@@ -1,6 +1,7 @@
 """A gradient flow, as solvers and studies see it. A `Problem` is its face to the user."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from wgf._base.doubts import Doubt
 from wgf._base.functions import digest
 from wgf._base.schedule import SCHEDULE
 from wgf.flow.architecture import Learner
+from wgf.flow.cell_model import slope_on_cells, squared_distance
 from wgf.flow.divides import divided
 from wgf.flow.energy import Energy
 from wgf.flow.ensemble import UnitPredictor
@@ -23,10 +25,11 @@ from wgf.flow.rule import Rule
 from wgf.flow.timeline import Timeline
 from wgf.geometry import symmetry
 from wgf.geometry.laws import Line, Start
-from wgf.geometry.measures import Atoms, Measure, as_measure
+from wgf.geometry.measures import Atoms, Measure
+from wgf.geometry.mixture import Mixture, as_state
 from wgf.geometry.smoothing import smoothed
 from wgf.geometry.space import Space
-from wgf.geometry.starts import describe
+from wgf.geometry.starts import describe, has_a_jump
 from wgf.geometry.stored import space_to_plain
 from wgf.kernels.mesh_sums import TOLERANCE
 from wgf.scans.features import Features, joined
@@ -50,6 +53,8 @@ class Reduction:
         Why there is no flow on a line, as a clause; then perhaps a sentence on what would have one.
     real, real_size
         For a limit at infinite dimension, what makes the flow of real neurons, and their size.
+    on_request
+        Whether it is taken only by `reduced`, because atoms would break the symmetry.
     """
 
     coordinate: str | None = None
@@ -58,6 +63,7 @@ class Reduction:
     why_not: str = ""
     real: "Callable[[], Flow] | None" = None
     real_size: int = 0
+    on_request: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,6 +114,23 @@ class Flow:
     stored_noise_key: tuple[int, ...] | None = None
     #: False only to finish a run from a file whose cells or nodes took no heed of summits.
     crowds_summits: bool = True
+    #: Whether it is one species of a run, whose energy holds a forecast of the others.
+    coupled: bool = False
+
+    @property
+    def mass(self) -> float:
+        """That of the user's measure. The flow is its law's, and its energy that over the mass."""
+        return self.energy.internal.mass
+
+    @property
+    def eulerian(self) -> bool:
+        """Whether it has a mobility, a `Dirichlet` or a `Joint`, which only fixed cells can take."""
+        return bool(self.metric.mobility or self.energy.internal.stiffness)
+
+    @property
+    def needs_a_model(self) -> bool:
+        """Whether on a grid it is a `CellModel`, since the plain schemes cannot hold it."""
+        return self.eulerian or any(m.energy.internal.is_weighted for m in self.members)
 
     @property
     def birth_death(self) -> float:
@@ -136,6 +159,59 @@ class Flow:
         """The time of the start, on the user's clock."""
         return self.continued_from or 0.0
 
+    # Species. A plain flow is its own one member.
+
+    @property
+    def members(self) -> "list[Flow]":
+        """The flow of each species, without the terms that couple them."""
+        return [self]
+
+    @property
+    def weights(self) -> list[float]:
+        """Those of the members' energies in its own."""
+        return [1.0]
+
+    def each(self, change: "Callable[[Flow], Flow]") -> "Flow":
+        """With each member changed."""
+        return change(self)
+
+    def assembled(self, laws: Sequence[Measure]) -> Measure:
+        """Its measure, from the law of each member."""
+        return laws[0]
+
+    def laws_of(self, measure: Measure) -> list[Measure]:
+        """The inverse, for a measure that has the problem's mass or is a law."""
+        if isinstance(measure, Mixture):
+            raise ValueError(
+                f"This measure has the species {', '.join(measure)}, but the problem has none. "
+                f'Pick one, as in measure["{next(iter(measure))}"].'
+            )
+        if measure.mass != 1 and not math.isclose(measure.mass, self.mass, rel_tol=1e-6):
+            raise ValueError(
+                f"This measure has the mass {measure.mass:g}, but the problem has {self.mass:g}. "
+                f"Give the problem that mass, or pass measure.scaled({self.mass:g})."
+            )
+        return [measure.law()]
+
+    def held(self, measure: Measure) -> "list[Flow]":
+        """The flow of each member in the potential of the others, as they are in this measure."""
+        return [self]
+
+    def for_each_species(self, observables: Mapping[str, Observable]) -> dict[str, Observable]:
+        """A user's observables, as a run records them."""
+        return dict(observables)
+
+    def level(self, time: float) -> float:
+        """The user's energy less the mass times the flow's, which is M T log M."""
+        internal = self.energy.internal
+        if internal.mass == 1 or internal.exponent != 1:
+            return 0.0
+        return internal.at(self.start_time + time).temperature * self.mass * math.log(self.mass)
+
+    def in_full(self, measure: Measure) -> Measure:
+        """Its measure with the user's mass."""
+        return measure if self.mass == 1 else measure.scaled(self.mass)
+
     # The right-hand side, and the terms of the balance.
 
     def energy_at(self, time: float) -> Energy:
@@ -153,10 +229,14 @@ class Flow:
 
     def slope(self, measure: Measure, time: float) -> float:
         """The squared length of the energy's gradient."""
+        if self.needs_a_model:
+            return slope_on_cells(self, measure, time)
         return self.metric.slope(self.energy_at(time), self.space, measure)
 
     def speed(self, before: Measure, after: Measure, step: float) -> float:
         """The squared speed between two measures that are a short `step` apart."""
+        if self.metric.mobility:
+            return squared_distance(self, before, after) / step**2
         return self.metric.squared_distance(before.on(self.space), after.on(self.space)) / step**2
 
     def work(self, before: Measure, after: Measure, early: float, late: float) -> float:
@@ -256,6 +336,17 @@ class Flow:
         return self.start if plain else divided(self.start, self.energy_at(0.0).mean_field)
 
     @cached_property
+    def starts_infinite(self) -> bool:
+        """Whether the start's energy is, so that what a solver gives for it means nothing."""
+        if self.members != [self]:
+            return any(member.starts_infinite for member in self.members)
+        if self.continued_from is not None or not self.diffusive:
+            return False
+        return isinstance(self.start, Atoms) or (
+            bool(self.energy.internal.stiffness) and has_a_jump(self.start, self.space)
+        )
+
+    @cached_property
     def noise_key(self) -> tuple[int, ...]:
         """Goes with the seed, so that a run that starts where another ended has other noise."""
         atoms = self.start.nodes() if isinstance(self.start, Atoms) else ()
@@ -268,6 +359,10 @@ class Flow:
     @cached_property
     def line(self) -> "Flow | None":
         """The same flow on a line: itself, or its exact reduction, if it has one."""
+        return None if self.reduction.on_request else self._line
+
+    @cached_property
+    def _line(self) -> "Flow | None":
         if self.reduction.build is not None:
             return self.reduction.build(self)
         return self if self.space.size == 1 else None
@@ -292,9 +387,9 @@ class Flow:
 
     def require_line(self) -> "Flow":
         """`line`, or an error that says why there is none."""
-        if self.line is None:
+        if self._line is None:
             raise ValueError(f"This problem has no one-dimensional reduction: {self.why_no_line}")
-        return self.line
+        return self._line
 
     def is_reduction_of(self, measure: Measure) -> bool:
         """Whether a measure lies in the full space that this flow is reduced from."""
@@ -305,8 +400,9 @@ class Flow:
         """Carry a full-space measure to the reduced coordinate."""
         coordinate, full_size = self.reduction.coordinate, self.reduction.full_size
         target = self.space if full_size else self.require_line().space
-        if coordinate is None or as_measure(measure).coordinates == target.size:
-            return as_measure(measure).on(target)
+        measure = as_state(measure)
+        if coordinate is None or measure.coordinates == target.size:
+            return measure.mapped(lambda law: law.on(target))
         if not (
             self.is_reduction_of(measure) if full_size else measure.coordinates == self.space.size
         ):
@@ -318,18 +414,21 @@ class Flow:
 
     def holding(self, measure: Measure) -> "tuple[Flow, Measure]":
         """This flow, or its reduction if a user's measure lives there; and the checked measure."""
-        flow = (self.line or self) if as_measure(measure).coordinates == 1 else self
-        return flow, measure.on(flow.space)
+        measure = as_state(measure)
+        flow = (self._line or self) if measure.coordinates == 1 else self
+        return flow, flow.assembled([law.on(flow.space) for law in flow.laws_of(measure)])
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         """What a file records. What format 1 could not hold is there only if it is in use."""
         internal = self.energy.internal
-        optional = {"birth_death": self.birth_death, "start_time": self.start_time}
+        optional: dict[str, Any] = {"birth_death": self.birth_death, "start_time": self.start_time}
+        optional["mass"] = self.mass != 1 and self.mass
+        optional["mobility"] = self.metric.mobility and self.metric.mobility.signature()
         return {
             **self.recipe,
             "space": space_to_plain(self.space),
-            "temperature": SCHEDULE if internal.schedule else internal.temperature,
+            "temperature": SCHEDULE if internal.schedule else internal.given_temperature,
             "exponent": internal.exponent,
             "initial": describe(self.start),
             **{name: value for name, value in optional.items() if value},

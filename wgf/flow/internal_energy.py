@@ -11,6 +11,7 @@ from wgf._base.precision import adopted
 from wgf._base.schedule import Schedule
 from wgf.flow.volume import Volume
 from wgf.geometry.measures import Density, Measure
+from wgf.geometry.mesh import Mesh, after
 from wgf.geometry.space import dot
 from wgf.terms.internal import DensityTable, Local
 
@@ -22,7 +23,11 @@ class InternalEnergy:
     It is infinite if the density is anywhere above the `cap`.
 
     With a `schedule`, `temperature` is its value at one time. On a reduced coordinate, rho is a
-    density against a `volume`, the exponent is 1, and there are no tables.
+    density against a `volume`. `stiffness` adds (stiffness / 2) int |grad rho|^2, and `joint` says
+    that a `Joint` of several species comes beside it.
+
+    It is that of the law of a measure with this `mass`. So the user's temperature has been
+    multiplied by `heating`, and the entropy lacks the constant T log(mass).
     """
 
     temperature: float = 0.0
@@ -31,6 +36,9 @@ class InternalEnergy:
     volume: Volume | None = None
     schedule: Schedule | None = None
     cap: float = np.inf
+    stiffness: float = 0.0
+    joint: bool = False
+    mass: float = 1.0
 
     @classmethod
     def of(cls, temperature: Any) -> "InternalEnergy":
@@ -40,24 +48,55 @@ class InternalEnergy:
         schedule = Schedule(adopted(temperature, 0.0), "temperature")
         return cls(schedule(0.0), schedule=schedule)
 
+    def of_the_law(self, mass: float) -> "InternalEnergy":
+        """F(mass * law) / mass."""
+        tables = tuple(table.of_the_law(mass) for table in self.tables)
+        cap, stiffness = self.cap / mass, self.stiffness * mass
+        law = replace(self, tables=tables, cap=cap, stiffness=stiffness, mass=mass)
+        return replace(law, temperature=self.temperature * law.heating)
+
+    @property
+    def heating(self) -> float:
+        return self.mass ** (self.exponent - 1)
+
+    @property
+    def given_temperature(self) -> float:
+        """The user's own."""
+        return (
+            self.temperature
+            if self.heating == 1
+            else float(f"{self.temperature / self.heating:.14g}")
+        )
+
     def at(self, time: float) -> "InternalEnergy":
         """With the temperature of this time."""
-        return self if self.schedule is None else replace(self, temperature=self.schedule(time))
+        if self.schedule is None:
+            return self
+        return replace(self, temperature=self.heating * self.schedule(time))
+
+    @property
+    def _is_a_power(self) -> bool:
+        return not (self.tables or self.capped or self.stiffness or self.joint)
 
     @property
     def present(self) -> bool:
         """Whether there is any, at any time. If so, a measure needs a density."""
-        return bool(self.temperature or self.tables or self.schedule or self.capped)
+        return bool(self.temperature or self.schedule or not self._is_a_power)
 
     @property
     def linear(self) -> bool:
         """Whether it is the entropy alone, whose diffusion is that of Brownian motion."""
-        return self.exponent == 1 and not (self.tables or self.capped)
+        return self.exponent == 1 and self._is_a_power
 
     @property
     def porous(self) -> bool:
         """Whether it is a power above 1 alone, which gives a density fronts."""
-        return self.exponent > 1 and not (self.tables or self.capped)
+        return self.exponent > 1 and self._is_a_power
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether it is nonlinear on a reduced coordinate, where the volume is then no potential."""
+        return self.volume is not None and self.present and not self.linear
 
     @property
     def capped(self) -> bool:
@@ -68,15 +107,17 @@ class InternalEnergy:
     def is_fast(self) -> bool:
         """Whether the diffusivity grows without bound as the density falls."""
         thin, thinner = self.local(np.array([1e-4, 1e-10])).diffusivity
-        return bool(thinner > 1.5 * thin)
+        return bool(thinner > 1.5 * abs(thin))
 
     def fault(self, measure: Measure) -> str | None:
         """What is wrong with a density that is beyond what the tables know."""
         ceiling = min((table.ceiling for table in self.tables), default=None)
-        if ceiling and isinstance(measure, Density) and measure.density.max() > 1.001 * ceiling:
+        if not (ceiling and isinstance(measure, Density)):
+            return None
+        if (highest := self.density(measure).max()) > 1.001 * ceiling:
             return (
-                f"the density reaches {measure.density.max():.4g}, but Internal's f is finite only "
-                f"up to {ceiling:.4g}. Use an f that is finite there, or a wider start."
+                f"the density reaches {self.mass * highest:.4g}, but Internal's f is finite only up "
+                f"to {self.mass * ceiling:.4g}. Use an f that is finite there, or a wider start."
             )
         return None
 
@@ -94,11 +135,15 @@ class InternalEnergy:
         return total
 
     def chemical_potential(self, density: Array) -> Array:
-        """That of `local`, which for a power above 1 is one pass."""
-        if not self.porous:
-            return self.local(density).chemical_potential
-        p = self.exponent
-        return self.temperature * p / (p - 1) * (density if p == 2 else density ** (p - 1))
+        """That of `local`, at less cost. Unless it is `porous`, the density must be positive."""
+        T, p = self.temperature, self.exponent
+        if p == 1:
+            total = T * (np.log(density) + 1) if T else np.zeros(density.shape)
+        else:
+            total = T * p / (p - 1) * (density if p == 2 else density ** (p - 1))
+        for table in self.tables:
+            total += table.chemical_potential(density)
+        return total
 
     def log_volumes(self, edges: Array) -> Array:
         """The log of each cell's mean volume, along the last axis."""
@@ -106,22 +151,43 @@ class InternalEnergy:
             return np.zeros(len(edges) - 1)
         return self.volume.on_cells(edges)[0]
 
+    def volumes(self, mesh: Mesh) -> Array:
+        """Those of the cells in the full space."""
+        if self.volume is None:
+            return mesh.volumes
+        return mesh.volumes * np.exp(self.volume.on_cells(mesh.edges[-1])[0])
+
+    def conductances(self, mesh: Mesh) -> Array:
+        """Likewise, those of the faces."""
+        if self.volume is None:
+            return mesh.conductances
+        return mesh.conductances * np.append(np.exp(self.volume.log(mesh.edges[-1][1:-1])), 0)
+
+    def density(self, cells: Density) -> Array:
+        """That in the full space."""
+        if self.volume is None:
+            return cells.density
+        return cells.density * np.exp(-self.log_volumes(cells.mesh.edges[-1]))
+
     def variation(self, cells: Density) -> Array:
-        """Its first variation in each cell."""
+        """Its first variation in each cell, without the stiffness."""
+        if not self.linear:
+            return self.local(self.density(cells)).chemical_potential
         volume = self.temperature * self.log_volumes(cells.mesh.edges[-1])
         return self.local(cells.density).chemical_potential - volume
 
     def entropy(self, cells: Density) -> float:
         """What the temperature multiplies. It is infinite if a cell with mass has no width."""
         if (p := self.exponent) > 1:
-            density = cells.density.ravel()
+            density = self.density(cells).ravel()
             return dot(cells.masses.ravel(), density if p == 2 else density ** (p - 1)) / (p - 1)
+
         held = cells.masses > 0
         if p == 1:
             volumes = np.broadcast_to(self.log_volumes(cells.mesh.edges[-1]), held.shape)
             terms = np.log(cells.density[held]) - volumes[held]
         else:
-            terms = cells.density[held] ** (p - 1) / (p - 1)
+            terms = self.density(cells)[held] ** (p - 1) / (p - 1)
         return float(np.sum(cells.masses[held] * terms))
 
     def value(self, cells: Density) -> float:
@@ -130,6 +196,9 @@ class InternalEnergy:
             return np.inf
         total = self.temperature * self.entropy(cells) if self.temperature else 0.0
         for table in self.tables:
-            total += float(np.sum(cells.masses * table(cells.density).per_mass))
+            total += float(np.sum(cells.masses * table(self.density(cells)).per_mass))
             total += table.constant(cells.space)
+        for k, conductances in enumerate(self.conductances(cells.mesh) if self.stiffness else ()):
+            rises = after(density := self.density(cells), k) - density
+            total += self.stiffness / 2 * float(np.sum(conductances * rises * rises))
         return total

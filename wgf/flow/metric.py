@@ -20,6 +20,7 @@ from wgf._base.jit import helper
 from wgf.flow.energy import Energy
 from wgf.flow.faces import transport_slope
 from wgf.flow.internal_energy import InternalEnergy
+from wgf.flow.mobility import Mobility
 from wgf.geometry import dual_norm, fisher_rao
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Atoms, Cells, Density, Measure
@@ -30,9 +31,10 @@ from wgf.geometry.transport import w2
 
 @dataclass(frozen=True)
 class Metric:
-    """The metric of a flow. `birth_death` is alpha."""
+    """The metric of a flow. `birth_death` is alpha. Without a `mobility`, that is rho."""
 
     birth_death: float = 0.0
+    mobility: Mobility | None = None
 
     @classmethod
     def of(cls, birth_death: Any) -> "Metric":

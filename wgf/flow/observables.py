@@ -9,9 +9,11 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.freezing import frozen
+from wgf.geometry import symmetry
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Cells, Measure, trusted_atoms
-from wgf.geometry.space import Space, dot
+from wgf.geometry.space import Space, dot, row_dots
+from wgf.geometry.spaces import Ball, Sphere
 
 Observable = Callable[[Measure], float]
 
@@ -89,8 +91,20 @@ def _covariance(pair: tuple[int, int], measure: Measure) -> float:
     return dot(weights, np.prod(points[:, pair] - means, axis=1))
 
 
+def _squared_radius(points: Array) -> Array:
+    return row_dots(points, points)
+
+
+def _first_coordinate(points: Array) -> Array:
+    return points[:, 0]
+
+
 def standard_observables(space: Space) -> dict[str, Observable]:
     """Moments on a line and in a box, and order parameters |E exp(ix)| on a circle and a torus."""
+    if isinstance(space, Ball):
+        return {"radius": mean_of(symmetry.radius), "variance": mean_of(_squared_radius)}
+    if isinstance(space, Sphere):
+        return {"overlap": mean_of(_first_coordinate)}
     if space.period:
         return {"order": partial(_order, 2 * np.pi / space.period)}
     if not (space.is_box and space.axes):

@@ -18,17 +18,22 @@ from wgf.flow.energy import Energy
 from wgf.flow.flow import Flow
 from wgf.flow.internal_energy import InternalEnergy
 from wgf.flow.metric import Metric
+from wgf.flow.mobility import Mobility
 from wgf.flow.observables import as_observables, standard_observables
+from wgf.flow.possible import require_possible
+from wgf.flow.rings import reduction_of, start_and_rings
 from wgf.geometry.measures import Atoms, Cells, Measure
 from wgf.geometry.space import Space, as_space
-from wgf.geometry.starts import as_start
+from wgf.geometry.starts import mass_of
 from wgf.terms import probing
 from wgf.terms.driven import Driven
 from wgf.terms.functional import Functional, Sum
 from wgf.terms.interaction import two_body
 from wgf.terms.internal import DensityTable
+from wgf.terms.local import Stiffness
 from wgf.terms.potential import as_potential, one_body
 from wgf.terms.term import Term, as_terms, bind
+from wgf.terms.weighted import Weighted, weighted
 
 
 class Problem:
@@ -47,7 +52,7 @@ class Problem:
         one-dimensional space, and vectors otherwise. On a bounded space V may be an array, as in
         `wgf.terms.Potential`. Every function keeps the variables that it reads as they are now.
     space
-        An `Interval`, `Circle`, `Box`, `Torus`, `Euclidean` or `Sphere`.
+        An `Interval`, `Circle`, `Box`, `Torus`, `Euclidean`, `Ball` or `Sphere`.
     initial
         A frozen ``scipy.stats`` law, a density function (of any total), or a measure.
     temperature
@@ -66,6 +71,11 @@ class Problem:
     breaks
         Times at which the temperature or a driven term may jump. Steps land on them, and on those
         of each `Driven`.
+    mass
+        The integral of rho. ``"initial"`` takes that of the start.
+    mobility
+        m(rho) on arrays, which takes the place of rho in div(rho grad phi). The density stays
+        where m is not negative.
     """
 
     def __init__(
@@ -83,26 +93,40 @@ class Problem:
         terms: Sequence[Term] = (),
         birth_death: float = 0.0,
         breaks: ArrayLike = (),
+        mass: float | str = 1.0,
+        mobility: Callable[[Array], Any] | None = None,
     ) -> None:
         entropy, metric = InternalEnergy.of(temperature), Metric.of(birth_death)
         exponent = checks.number(exponent, "exponent", above=0)
         terms = as_terms(terms)
         jumps = [time for term in terms if isinstance(term, Driven) for time in term.breaks]
-        start = as_start(frozen(initial) if callable(initial) else initial, as_space(space))
-        probes = probing.probe_points(space, start)
+        initial = frozen(initial) if callable(initial) else initial
+        start, rings = start_and_rings(initial, as_space(space))
+        if isinstance(mass, str) and checks.choice(mass, "mass", ["initial"]):
+            mass = mass_of(initial, start, space)
+        mass, probes = checks.number(mass, "mass", above=0), probing.probe_points(space, start)
         own, added = _V_and_U(V, U, grad_V, grad_U, space, probes), bind(terms, space, probes)
-        risk = Sum([*own, *(term for _, term in added if isinstance(term, Functional))])
-        tables = tuple(term for _, term in added if isinstance(term, DensityTable))
-        cap = min((term for _, term in added if isinstance(term, float)), default=np.inf)
+        named = [*(("U", term) for term in own), *added]
+        risk = [_at_mass(*pair, mass, probes) for pair in named if isinstance(pair[1], Functional)]
+        internal = _internal(replace(entropy, exponent=exponent), [term for _, term in added])
+        energy, recorded = Energy(Sum(risk), internal.of_the_law(mass)), as_observables(observables)
+        functions = {name: frozen(function) for name, function in (observables or {}).items()}
         self._flow = Flow(
             space,
-            Energy(risk, replace(entropy, exponent=exponent, tables=tables, cap=cap)),
-            metric,
+            energy,
+            metric if mobility is None else replace(metric, mobility=Mobility(mobility, mass)),
             start,
+            reduction_of(space, energy, rings, functions),
             recipe=_recipe(Sum(own), added, probes),
-            observables=standard_observables(space) | as_observables(observables),
+            observables=standard_observables(space) | recorded,
             breaks=as_breaks([*as_breaks(breaks), *jumps]),
         )
+        require_possible(self._flow)
+
+    @property
+    def mass(self) -> float:
+        """The integral of rho."""
+        return sum(member.mass for member in self._flow.members)
 
     @property
     def space(self) -> Space:
@@ -113,7 +137,7 @@ class Problem:
     def temperature(self) -> Any:
         """T, the weight of the entropy: a number, or the function of time that was given."""
         internal = self._flow.energy.internal
-        return internal.temperature if internal.schedule is None else internal.schedule.function
+        return internal.schedule.function if internal.schedule else internal.given_temperature
 
     @property
     def exponent(self) -> float:
@@ -151,7 +175,7 @@ class Problem:
         x, y = self.space.checked(points), self.space.checked(others, "others")
         what = f"U between {len(x):,} and {len(y):,} points"
         checks.require_memory(8.0 * len(x) * len(y), what, "problem.potential needs no matrix.")
-        return self._flow.energy.risk_terms.U(x, y)
+        return self._flow.energy.risk_terms.U(x, y) / self.mass
 
     def _holding(self, measure: Measure) -> tuple[Flow, Measure]:
         """The flow that a measure belongs to, with as many nodes or terms as that needs."""
@@ -167,7 +191,7 @@ class Problem:
         """
         flow, measure = self._holding(measure)
         held_out = flow.rule.held_out(measure) if flow.rule else None
-        return flow.energy.risk(measure) if held_out is None else held_out
+        return flow.mass * flow.energy.risk(measure) if held_out is None else held_out
 
     def energy(self, measure: Measure) -> float:
         """F: the risk, plus weight decay, the temperature's term and any other internal one.
@@ -175,7 +199,7 @@ class Problem:
         Atoms have no density, so with an internal term their energy is infinite.
         """
         flow, measure = self._holding(measure)
-        return flow.energy.value(measure)
+        return flow.mass * flow.energy.value(measure) + flow.level(0.0)
 
     def potential(self, points: ArrayLike, measure: Measure) -> Array:
         """Psi at each point: the first variation of the risk and weight decay."""
@@ -195,9 +219,13 @@ class Problem:
         """The exact one-dimensional problem, or an error that says why there is none."""
         return self if self._flow.require_line() is self._flow else self._reduced
 
+    @property
+    def _kind_of_reduction(self) -> "type[Problem]":
+        return Problem
+
     @cached_property
     def _reduced(self) -> "Problem":
-        return from_flow(self._flow.require_line(), Problem)
+        return from_flow(self._flow.require_line(), self._kind_of_reduction)
 
     def project(self, measure: Measure) -> Measure:
         """Carry a full-space measure to the reduced coordinate."""
@@ -235,6 +263,22 @@ def as_flow(problem: Any) -> Flow:
     return problem._flow
 
 
+def _at_mass(name: str, term: Any, mass: float, probes: Array) -> Functional:
+    if isinstance(scaled := weighted(term, mass), Weighted) and not scaled.quadratic:
+        scaled.require_consistent(name, probes)
+    return scaled
+
+
+def _internal(entropy: InternalEnergy, terms: list[Any]) -> InternalEnergy:
+    """With those of the terms that need a density."""
+    tables = tuple(term for term in terms if isinstance(term, DensityTable))
+    stiffness = sum(term.strength for term in terms if isinstance(term, Stiffness))
+    for table in () if stiffness else tables:
+        table.require_convex()
+    cap = min((term for term in terms if isinstance(term, float)), default=np.inf)
+    return replace(entropy, tables=tables, cap=cap, stiffness=stiffness)
+
+
 def _V_and_U(
     V: Any, U: Any, grad_V: Any, grad_U: Any, space: Space, probes: Array
 ) -> list[Functional]:
@@ -255,9 +299,9 @@ def _recipe(own: Functional, added: list[tuple[str, Any]], probes: Array) -> dic
     rounded = lambda values: [float(f"{v:.10g}") for v in np.minimum(values, 1e300)]
     weights = np.full(len(probes), 1 / len(probes))
 
-    def values(term: Functional | DensityTable | float) -> Array:
-        if isinstance(term, float):
-            return np.array([term])
+    def values(term: Functional | DensityTable | Stiffness | float) -> Array:
+        if isinstance(term, float | Stiffness):
+            return np.ravel(term)
         if isinstance(term, DensityTable):
             return term(np.geomspace(1e-3, 1e3, len(probes))).chemical_potential
         return term.field(probes, weights, values=True).values

@@ -116,7 +116,7 @@ class Timeline:
         """Those of the whole run, as far as points that are fixed beforehand show them."""
         subjects = [*filter(None, [self.energy.internal.schedule]), *self.terms]
         settings = digest(self.start, self.duration, self.breaks, self.frames, self.probes)
-        parts = []
+        parts = [] if subjects else [Changes(np.array([0, self.duration]), np.empty(0))]
         for subject in subjects:
             known = [c for s, key, c in tuple(_RECENT) if s is subject and key == settings]
             parts.append(known[0] if known else self._scan(subject))
@@ -254,6 +254,14 @@ class Timeline:
     def _brackets(self, jumps: Array) -> Array:
         half = _BRACKET * (self.start + jumps) + 1e-20 * self.duration
         return _merged(np.column_stack([jumps - half, jumps + half]))
+
+
+def share_jumps(timelines: Sequence[Timeline | None], driven: bool) -> None:
+    """Make the steps of several species land on every jump of any of them."""
+    own = [timeline for timeline in timelines if timeline is not None and driven]
+    stops = np.concatenate([[], *(timeline.changes.stops for timeline in own)])
+    for timeline in own:
+        timeline.changes = timeline.changes._replace(stops=_merged(stops.reshape(-1, 2)))
 
 
 def _merged(brackets: Array) -> Array:

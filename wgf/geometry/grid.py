@@ -73,7 +73,8 @@ class Grid(Density):
         line = (self.space.axes or ())[axis] if self.space else None
         space = Torus(line.high) if line and line.periodic else None
         each = [*range(self.coordinates)]
-        return trusted_cells(self.edges[axis], np.einsum(self.masses, each, [each[axis]]), space)
+        masses = np.einsum(self.masses, each, [each[axis]])
+        return trusted_cells(self.edges[axis], masses / self.mass, space).scaled(self.mass)
 
     def nodes(self) -> tuple[Array, Array]:
         nodes, shares = zip(*map(cell_nodes, self.edges))

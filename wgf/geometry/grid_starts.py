@@ -1,6 +1,7 @@
 """Users' starts on a Box or a Torus. A density in the plane is tabulated, for even draws."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -72,7 +73,8 @@ def from_density(function: Callable[[Array], Any], space: Space) -> GridLaw:
     window = [(axis.low, axis.high) for axis in space.axes or ()]
     density, quick = on_many_points(function, centres(_edges(window, 24)))
     table, total = _tabulated(density, window, space, _TABLE if quick else _SLOW_TABLE)
-    return tabulated_law(table, smooth=True, density=lambda x: density(x) / total)
+    law = tabulated_law(table, smooth=True, density=lambda x: density(x) / total)
+    return replace(law, total=lambda: total)
 
 
 def on_many_points(function: Callable[[Array], Any], probes: Array) -> tuple[OnPoints, bool]:

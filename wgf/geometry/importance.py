@@ -16,7 +16,7 @@ from wgf.geometry.domain import confined
 from wgf.geometry.grid_starts import on_many_points
 from wgf.geometry.laws import checked_density, uniform_directions
 from wgf.geometry.space import Space
-from wgf.geometry.spaces import Sphere
+from wgf.geometry.spaces import Ball, Sphere
 
 _DRAWS, _SCAN, _MOST_PEAKS = 20_000, 2**15, 200
 #: Beyond this many coordinates a scan would find nothing that the draws do not.
@@ -94,7 +94,8 @@ class Resampler:
         values = checked_density(values, inside) if values.any() else values
         if self.on_sphere:
             return values * np.exp(-50 * np.log(np.linalg.norm(x, axis=1)) ** 2)
-        return values * (inside == x).all(1) if self.space.is_bounded else values
+        walled = self.space.is_bounded or isinstance(self.space, Ball)
+        return values * (inside == x).all(1) if walled else values
 
     def _weighed(self, x: Array, chance: Callable[[Array], Any]) -> _Sample:
         weights = checked_density(self._density(x), x) / chance(x)
@@ -106,7 +107,8 @@ class Resampler:
 
     def _from_one_law(self, count: int, rng: np.random.Generator) -> _Sample:
         size = self.space.size
-        centre, shape = np.zeros(size), 4 * np.eye(size)
+        width = self.space.radius**2 / size if isinstance(self.space, Ball) else 4
+        centre, shape = np.zeros(size), width * np.eye(size)
         for draws in (_DRAWS, _DRAWS, count):
             if self.on_sphere:
                 sample = self._weighed(uniform_directions(draws, size, rng), lambda x: 1.0)

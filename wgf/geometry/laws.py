@@ -34,6 +34,8 @@ class Sampler:
     nodes: Callable[[int], tuple[Array, Array]] | None = None
     enough: int | None = None
     even: Callable[[int, np.random.Generator], Array] | None = None
+    #: Gives the integral of the function that it was made from.
+    total: Callable[[], float] | None = None
 
 
 def graded(level: Array) -> Array:
@@ -57,6 +59,8 @@ class Line:
     #: The density anywhere in the space, beyond `low` and `high` too. It keeps its digits where
     #: differences of `cdf` have none left.
     density: Callable[[Array], Array] | None = None
+    #: Gives the integral of the function that it was made from.
+    total: Callable[[], float] | None = None
 
     def quantile(self, levels: Array) -> Array:
         """The points below which the law has the masses `levels`."""
@@ -174,7 +178,7 @@ def uniform_directions(n: int, dim: int, rng: np.random.Generator) -> Array:
 
 def report_outside(mass: float, space: Space, allowed: float = 1e-2) -> None:
     """Refuse a start with more than the `allowed` mass outside, and warn of less."""
-    what = "interval" if space.size == 1 else "box"
+    what = "interval" if space.size == 1 else "space"
     message = f"The start has {100 * mass:.3g}% of its mass outside {space}."
     if mass > allowed:
         raise ValueError(f"{message} Widen the {what}, or use a start that lies inside it.")

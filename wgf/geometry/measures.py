@@ -1,4 +1,7 @@
-"""Probability measures: weighted points, and piecewise constant densities."""
+"""Measures: weighted points, and piecewise constant densities.
+
+Solvers work on laws, whose mass is 1. A problem of another mass scales what it hands out.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -36,11 +39,12 @@ class Ramps(NamedTuple):
 
 
 class Measure(ABC):
-    """A probability measure: `Atoms`, `Cells` or `Grid`."""
+    """`Atoms`, `Cells` or `Grid`, whose weights or masses sum to `mass`."""
 
     #: Every kind of measure by its name, so that a file can name one.
     subclasses: ClassVar[dict[str, type["Measure"]]] = {}
     space: Space | None
+    mass = 1.0
 
     def __init_subclass__(cls) -> None:
         Measure.subclasses.setdefault(cls.__name__, cls)
@@ -74,19 +78,40 @@ class Measure(ABC):
     def on(self, space: Space) -> Self:
         """The same measure, checked against `space` and carrying it."""
 
+    def scaled(self, mass: float) -> Self:
+        """The measure of the same shape with this mass."""
+        if (mass := checks.number(mass, "mass", above=0)) == self.mass:
+            return self
+        *_, (name, masses) = (arrays := self.arrays()).items()
+        other = self.from_arrays(arrays | {name: masses * (mass / self.mass)}, self.space)
+        other.mass = mass
+        return other
+
+    def law(self) -> Self:
+        """That of mass 1."""
+        return self if self.mass == 1 else self.scaled(1.0)
+
+    def laws(self) -> "list[tuple[float, Measure]]":
+        """For each species, its share of the mass and its law."""
+        return [(1.0, self.law())]
+
+    def mapped(self, change: "Callable[[Measure], Measure]") -> "Measure":
+        """With the law of each species changed, and its mass kept."""
+        return change(self.law()).scaled(self.mass)
+
     def ramps(self, period: float | None = None) -> Ramps:
         """The quantile function on a line. On a circle it starts within the first period."""
         raise ValueError(f"{self} is not on a line, so it has no quantile function.")
 
     def spread(self) -> float:
         """The root mean square distance to the mean; on a circle, to the mean direction."""
-        points, weights = self.nodes()
+        points, weights = self.law().nodes()
         offsets = (self.space or Space()).offsets(points, weights)
         return float(np.sqrt(np.sum(np.einsum("i,i...", weights, offsets**2))))
 
     def expect(self, f: Callable[[Array], ArrayLike]) -> Any:
         """The mean of `f`, which is called once on an array of points."""
-        points, weights = self.nodes()
+        points, weights = self.law().nodes()
         values = np.asarray(f(points))
         if values.ndim and len(values) != len(points):
             raise ValueError(
@@ -212,7 +237,7 @@ class Density(Measure):
         return self.from_arrays(dict(zip(self.arrays(), [*edges, self.masses[box]])), self.space)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.arrays(), "space": self.space}
+        return {**self.arrays(), "space": self.space, "mass": self.mass}
 
 
 class Cells(Density):
@@ -276,6 +301,16 @@ def normalised_weights(weights: Array, logs: Array) -> Array:
         logs = logs + np.log(weights)
     scaled = np.exp(logs - logs.max())
     return scaled / scaled.sum()
+
+
+def first_law(measure: Measure) -> Measure:
+    """That of its first species, which shows what kind of measure they all are."""
+    return measure.laws()[0][1]
+
+
+def atoms_in(measure: Measure) -> int:
+    """The number of its nodes; with species, the most that one has."""
+    return max(len(law.nodes()[1]) for _, law in measure.laws())
 
 
 def trusted_atoms(points: Array, weights: Array, space: Space | None) -> Atoms:

@@ -46,8 +46,8 @@ class NodalGrid(Grid):
         return tuple(map(_nodes, self.edges))
 
     def marginal(self, axis: int) -> Cells:
-        cells = super().marginal(axis)
-        return NodalCells.from_arrays(cells.arrays(), cells.space)
+        cells = super().marginal(axis).law()
+        return NodalCells.from_arrays(cells.arrays(), cells.space).scaled(self.mass)
 
     def nodes(self) -> tuple[Array, Array]:
         return product_points(*self.centers), self.masses.ravel()

@@ -264,7 +264,7 @@ def as_space(space: Any) -> Space:
     if not isinstance(space, Space):
         raise TypeError(
             "space must be Interval(a, b), Circle(), Box((a, b), (c, d)), Torus(L, M), "
-            f"Euclidean(dim) or Sphere(dim), but it is {space!r}."
+            f"Euclidean(dim), Ball(dim, radius) or Sphere(dim), but it is {space!r}."
         )
     if space.size == 1 and space.mobility != 1:
         raise ValueError(

@@ -73,6 +73,52 @@ class Euclidean(Space):
 
 
 @dataclass(frozen=True)
+class Ball(Space):
+    """The ball of this radius about the origin of R^dim, with a wall that no mass crosses."""
+
+    dim: int
+    radius: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dim", checks.integer(self.dim, "A Ball's dim", least=2))
+        object.__setattr__(self, "radius", checks.number(self.radius, "radius", above=0))
+
+    @property
+    def size(self) -> int:
+        return self.dim
+
+    def require_inside(self, x: Array, name: str) -> Array:
+        if (farthest := np.sqrt(row_dots(x, x).max(initial=0))) > self.radius * (1 + 1e-6):
+            raise ValueError(f"{name} must lie in {self}, but one is at the radius {farthest:g}.")
+        return self.retract(x)
+
+    def retract(self, x: Array) -> Array:
+        lengths = np.sqrt(row_dots(x, x))
+        if not (beyond := lengths > self.radius).any():
+            return x
+        # A little inside, so that round-off never takes a user's function beyond the wall.
+        return x * np.where(beyond, (1 - 1e-15) * self.radius / (lengths + ~beyond), 1.0)[:, None]
+
+    def within_walls(self, x: Array, v: Array) -> Array:
+        touching = row_dots(x, x) >= self.radius**2 * (1 - 1e-13)
+        return v - x * (touching * np.maximum(row_dots(x, v), 0) / self.radius**2)[:, None]
+
+    def diffuse(self, x: Array, variance: float, noise: Array) -> Array:
+        x, wall = x + np.sqrt(variance) * noise, self.radius
+        out = (lengths := np.sqrt(row_dots(x, x))) > wall
+        # A long step may be reflected more than once.
+        folded = wall - np.abs((lengths[out] + wall) % (4 * wall) - 2 * wall)
+        x[out] *= (folded / lengths[out])[:, None]
+        return self.retract(x)
+
+    def squared_distances(self, x: Array, y: Array) -> Array:
+        return _squared_chords(x, y)
+
+    def embedded(self, x: Array) -> Array:
+        return x
+
+
+@dataclass(frozen=True)
 class Sphere(Space):
     """The unit sphere in R^dim, with the geodesic distance."""
 

@@ -1,6 +1,7 @@
 """Users' starts (scipy.stats laws, density functions, measures) as laws on a space."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -10,17 +11,18 @@ from wgf._base.checks import Array
 from wgf._base.functions import digest, elementwise
 from wgf.geometry import grid_starts
 from wgf.geometry.grid import Grid
-from wgf.geometry.grid_laws import integrated_law, product_law
+from wgf.geometry.grid_laws import GridLaw, integrated_law, product_law
 from wgf.geometry.grid_starts import on_many_points
 from wgf.geometry.importance import Resampler
 from wgf.geometry.laws import Line, Sampler, Start, checked_density, report_outside
 from wgf.geometry.lookup import density_of
-from wgf.geometry.measures import Atoms, Cells, trusted_atoms
-from wgf.geometry.mesh import centres
+from wgf.geometry.measures import Atoms, Cells, Measure, trusted_atoms
+from wgf.geometry.mesh import Edges, cell_means, centres
 from wgf.geometry.products import Biased, Cylinder, unscaled
 from wgf.geometry.rectangles import Box, Torus
 from wgf.geometry.scipy_laws import as_frozen
 from wgf.geometry.space import Space
+from wgf.geometry.spaces import Ball
 from wgf.scans.survey import SCAN_POINTS, is_plain
 
 _GAUSS = np.polynomial.legendre.leggauss(5)
@@ -29,7 +31,7 @@ _SCAN_CELLS = 16_384
 
 def as_start(initial: Any, space: Space) -> Start:
     """Check a user's start against the space."""
-    initial = as_frozen(initial)
+    initial = initial.law() if isinstance(initial, Measure) else as_frozen(initial)
     if isinstance(initial, Atoms):
         if space.size == 1:
             low, high = space.walls
@@ -61,6 +63,41 @@ def as_start(initial: Any, space: Space) -> Start:
         f"initial must be a frozen scipy.stats law, a density function or a measure on {space}, "
         f"but it is a {type(initial).__name__}. Wrap an array of points as wgf.Atoms(points)."
     )
+
+
+def mass_of(initial: Any, start: Start, space: Space) -> float:
+    """The integral of a user's start, whose law is `start`."""
+    if isinstance(initial, Measure):
+        return initial.mass
+    if hasattr(as_frozen(initial), "rvs"):
+        return 1.0
+    if (total := getattr(start, "total", None)) is None:
+        raise ValueError(
+            f'mass="initial" needs an integral of the start over {space}, which is only sampled '
+            "there. Give the mass as a number."
+        )
+    return float(f"{total():.10g}")  # The integral has no more digits, so a round mass stays so.
+
+
+def masses_on(start: Start, space: Space, count: int) -> tuple[Edges, Array] | None:
+    """About so many even cells of a bounded space and their masses, if the start has a density."""
+    if not (space.is_bounded and isinstance(start, Line | GridLaw)):
+        return None
+    counts = [round(count ** (1 / space.size)) + 1] * space.size
+    edges = tuple(map(np.linspace, *space.corners, counts))
+    return edges, start.masses(edges[0] if isinstance(start, Line) else edges)  # type: ignore[arg-type]
+
+
+def has_a_jump(start: Start, space: Space) -> bool:
+    """Whether int |grad rho|^2 grows without bound as the cells shrink. A given grid is kept."""
+    found = [masses_on(start, space, 4096 * k**space.size) for k in (1, 4)]
+    if getattr(start, "grid", None) or not (found[0] and found[1]):
+        return False
+    squares = [
+        sum(np.sum(np.diff(m, axis=k) ** 2) for k in range(m.ndim)) * m.size * len(m) ** 2
+        for _, m in (found[0], found[1])
+    ]
+    return bool(squares[1] > 2.5 * squares[0] + 1e-3)
 
 
 def describe(start: Start) -> Any:
@@ -164,7 +201,8 @@ def _from_density(function: Callable[..., Any], space: Space) -> Line:
         s = place - cell
         return levels[cell] + s * (masses[cell] / total + slopes[cell] * (s - 1) / 2)
 
-    return Line(cdf, edges[0], edges[-1], density=lambda x: density(x) / total)
+    law = Line(cdf, edges[0], edges[-1], density=lambda x: density(x) / total)
+    return replace(law, total=lambda: total)
 
 
 def _is_a_pdf(function: Any) -> bool:
@@ -191,24 +229,35 @@ def _from_joint_density(function: Callable[..., Any], space: Space) -> Sampler:
     if space.size == 2:
         return grid_starts.from_density(function, space)
     probes = centres(tuple(np.linspace(low, high, 9) for low, high in space.corners.T))
-    return integrated_law(_resampled(function, space), on_many_points(function, probes)[0])
+    density = on_many_points(function, probes)[0]
+    edges = tuple(np.linspace(low, high, 65) for low, high in space.corners.T)
+    total = lambda: space.volume * float(cell_means(density, edges).mean())
+    return replace(integrated_law(_resampled(function, space), density), total=total)
 
 
 def _from_draws(law: Any, space: Space) -> Sampler:
     """A law of one variable fills each coordinate. On a sphere, draws are scaled to length 1."""
     size = space.size
 
-    def draw(n: int, rng: np.random.Generator) -> Array:
+    def raw(n: int, rng: np.random.Generator) -> Array:
         x = np.asarray(law.rvs(size=(n, size) if hasattr(law, "ppf") else n, random_state=rng))
         if x.size != n * size:
             raise ValueError(f"initial has {x.size // n} coordinates, but {space} has {size}.")
-        x = x.reshape(n, size).astype(float)
-        if isinstance(space, Box) and n >= 1000:
-            report_outside(float(np.mean((space.retract(x) != x).any(1))), space)
-        return space.checked(space.retract(x), "initial's draws")
+        return x.reshape(n, size).astype(float)
 
-    draw(1000 if isinstance(space, Box) else 2, np.random.default_rng(0))
-    return Sampler(draw)
+    def draw(n: int, rng: np.random.Generator) -> Array:
+        return space.checked(space.retract(raw(n, rng)), "initial's draws")
+
+    def within_a_ball(n: int, rng: np.random.Generator) -> Array:
+        x = raw(n + n // 20 + 20, rng)
+        kept = x[(space.retract(x) == x).all(1)]
+        return kept[:n] if len(kept) >= n else within_a_ball(n, rng)
+
+    if isinstance(space, Box | Ball):
+        x = raw(1000, np.random.default_rng(0))
+        report_outside(float(np.mean((space.retract(x) != x).any(1))), space)
+    draw(2, np.random.default_rng(0))
+    return Sampler(within_a_ball if isinstance(space, Ball) else draw)
 
 
 def _resampled(density: Callable[..., Any], space: Space) -> Sampler:

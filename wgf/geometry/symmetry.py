@@ -50,8 +50,12 @@ def reduce(points: Array, coordinate: str) -> Array:
 
 def project(measure: Measure, coordinate: str, space: Space | None) -> Measure:
     """Carry a full-space measure to the named coordinate."""
-    points, weights = measure.nodes()
-    return trusted_atoms(reduce(points, coordinate), weights, space)
+
+    def projected(law: Measure) -> Measure:
+        points, weights = law.nodes()
+        return trusted_atoms(reduce(points, coordinate), weights, space)
+
+    return measure.mapped(projected)
 
 
 def onto_line(space: Space, coordinate: str | None) -> Callable[[Measure], Measure] | None:

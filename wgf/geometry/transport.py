@@ -1,5 +1,6 @@
 """Wasserstein distances, optimal plans and geodesics. The only module that imports POT."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from wgf.geometry import dual_norm, grid_distance, quantiles
 from wgf.geometry.grid import Grid, rebinned
 from wgf.geometry.measures import Atoms, Measure, as_measure, trusted_atoms, trusted_cells
 from wgf.geometry.mesh import is_even
+from wgf.geometry.mixture import as_state, between_species, over_species
 from wgf.geometry.rectangles import Box
 from wgf.geometry.space import Space, as_space
-from wgf.geometry.spaces import Euclidean
+from wgf.geometry.spaces import Ball, Euclidean
 from wgf.geometry.summaries import binned, summaries
 
 #: A grid is summarised by this many atoms a side. A sample with more than their square is binned.
@@ -132,7 +134,7 @@ def step_costs(before: Array, after: Array, masses: Array) -> Array:
 
 def _is_flat(space: Space) -> bool:
     """Whether its distances are Euclidean."""
-    return isinstance(space, Box | Euclidean) or (space.size == 1 and not space.period)
+    return isinstance(space, Ball | Box | Euclidean) or (space.size == 1 and not space.period)
 
 
 def _common_space(a: Measure, b: Measure, space: Space | None) -> tuple[Measure, Measure, Space]:
@@ -179,6 +181,10 @@ def _as_atoms(a: Measure, b: Measure, pieces: int) -> tuple[Measure, Measure, fl
 
 def distance(a: Measure, b: Measure, space: Space | None = None, pieces: int = _PIECES) -> float:
     """`w2`, but quick and rough between two grids, which are summarised by atoms."""
+    return over_species(partial(_distance, space=space, pieces=pieces), a, b)
+
+
+def _distance(a: Measure, b: Measure, space: Space | None, pieces: int = _PIECES) -> float:
     a, b, space = _common_space(a, b, space)
     if space.size == 1:
         return float(np.sqrt(quantiles.squared_length(quantiles.couple(a, b, space.period))))
@@ -213,11 +219,18 @@ def w2(a: Measure, b: Measure, space: Space | None = None) -> float:
     atoms, the grid is summarised by 2,000 atoms, so a distance as short as their spacing is
     overstated.
 
+    Measures of any mass are compared as laws. With species, it is the root mean square of their
+    distances, weighted by their masses.
+
     Raises
     ------
     AccuracyError
         If two large grids differ mostly in detail as fine as their cells.
     """
+    return over_species(partial(_w2, space=space), as_state(a, "a"), as_state(b, "b"))
+
+
+def _w2(a: Measure, b: Measure, space: Space | None) -> float:
     a, b, space = _common_space(a, b, space)
     if isinstance(a, Grid) and isinstance(b, Grid):
         if a.coordinates > 2:
@@ -226,7 +239,7 @@ def w2(a: Measure, b: Measure, space: Space | None = None) -> float:
                 "Compare their marginals, which bound it from below."
             )
         return float(np.sqrt(max(grid_distance.squared_distance(a, b, space), 0.0)))
-    return distance(a, b, space)
+    return _distance(a, b, space)
 
 
 def interpolate(a: Measure, b: Measure, fraction: float, space: Space | None = None) -> Measure:
@@ -238,6 +251,11 @@ def interpolate(a: Measure, b: Measure, fraction: float, space: Space | None = N
     s = checks.number(fraction, "fraction", least=0)
     if s > 1:
         raise ValueError(f"fraction must lie between 0 and 1, but it is {s:g}.")
+    on_the_way = partial(_interpolated, s=s, space=space)
+    return between_species(on_the_way, as_state(a, "a"), as_state(b, "b"))
+
+
+def _interpolated(a: Measure, b: Measure, s: float, space: Space | None) -> Measure:
     a, b, space = _common_space(a, b, space)
     if space.size > 1:
         a, b, _ = _as_atoms(a, b, _PIECES)

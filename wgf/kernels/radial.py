@@ -11,7 +11,7 @@ from wgf._base.threads import spans
 from wgf.geometry.measures import Cells, Density
 from wgf.geometry.mesh import cell_rule, is_even
 from wgf.geometry.space import GRID_DIMENSIONS, Space, dot, per_point
-from wgf.geometry.spaces import Sphere
+from wgf.geometry.spaces import Ball, Sphere
 from wgf.kernels.base import Correction, Field, OnMasses, PairKernel
 from wgf.kernels.convolution import KINKED, SINGULAR, Convolution
 from wgf.kernels.mesh_sums import TOLERANCE, MeshSums
@@ -40,10 +40,9 @@ class RadialKernel(PairKernel):
         self.periods = np.array(
             [a.high * a.periodic for a in axes] if axes and space.is_bounded else [0.0] * space.size
         )
-        self.compiled = isinstance(space, Sphere) or (
-            axes is not None and np.ndim(space.mobility) == 0
-        )
-        meshed = self.compiled and axes is not None and space.size <= GRID_DIMENSIONS
+        flat = isinstance(space, Ball) or (axes is not None and np.ndim(space.mobility) == 0)
+        self.compiled = flat or isinstance(space, Sphere)
+        meshed = flat and space.size <= GRID_DIMENSIONS
         tolerance = TOLERANCE if tolerance is None else tolerance
         self.mesh = MeshSums(profile.table, self.periods, tolerance) if meshed else None
         sizes = profile.table(profile.reach * np.array([0.01, 0.03]))[0]

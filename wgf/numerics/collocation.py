@@ -98,14 +98,16 @@ def along(matrix: Array, values: Array, axis: int) -> Array:
 
 
 def along_each(matrices: list[Array], values: Array) -> Array:
-    """Apply a matrix along each axis."""
-    for axis, matrix in enumerate(matrices):
+    """Apply a matrix along each of the last axes."""
+    for axis, matrix in enumerate(matrices, values.ndim - len(matrices)):
         values = along(matrix, values, axis)
     return values
 
 
 def terms_needed(values: Array, bases: list[Basis], share: float) -> Array:
     """Along each axis, the terms beyond which the rest is below this share of the function."""
+    if values.ndim > len(bases):
+        return np.max([terms_needed(species, bases, share) for species in values], axis=0)
     squares = along_each([b.to_series for b in bases], values) ** 2
     each = (np.moveaxis(squares, k, 0).reshape(b.terms, -1).sum(1) for k, b in enumerate(bases))
     return np.array([np.sum(~(np.cumsum(x[::-1]) <= share**2 * x.sum())) for x in each])

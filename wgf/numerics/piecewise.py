@@ -188,3 +188,9 @@ def tabulate(
         if isinstance(again, Piecewise) and len(again.edges) < len(table.edges):
             return again
     return table
+
+
+def lagrange(nodes: Array, x: float) -> Array:
+    """The weights with which values at the nodes give their polynomial at x."""
+    own = np.eye(len(nodes))
+    return np.prod(np.where(own, 1.0, x - nodes) / (nodes[:, None] - nodes + own), axis=1)

@@ -9,9 +9,12 @@ from numpy.typing import ArrayLike
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.geometry.grid import Grid
-from wgf.geometry.measures import Cells, Measure, as_measure
+from wgf.geometry.measures import Cells, Measure, as_measure, first_law
+from wgf.geometry.mesh import other_axes
+from wgf.geometry.mixture import Mixture
 from wgf.plots.canvas import axes, panels, text, time_axis
 from wgf.plots.plane import density_in_the_plane
+from wgf.plots.species import by_species, side_by_side, slices
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +37,11 @@ def _named(things: Any) -> Mapping[Any, Any]:
     things = getattr(things, "runs", things)
     if isinstance(things, list | tuple):
         return dict(enumerate(things))
-    return things if isinstance(things, Mapping) else {None: things}
+    return (
+        things
+        if isinstance(things, Mapping) and not isinstance(things, Mixture)
+        else {None: things}
+    )
 
 
 def risk(runs: Any, ax: "Axes | None" = None) -> "Axes":
@@ -78,7 +85,9 @@ def _levels(measure: Measure, x: Array) -> Array:
     else:
         knots, levels = low, np.cumsum(mass) - mass / 2
     turns = (0.0, period) if period else (0.0,)
-    return np.sum([np.interp(x + turn, knots, levels, left=0, right=1) for turn in turns], axis=0)
+    return np.sum(
+        [np.interp(x + turn, knots, levels, left=0, right=measure.mass) for turn in turns], axis=0
+    )
 
 
 def _window(measures: Sequence[Measure]) -> tuple[float, float]:
@@ -90,7 +99,7 @@ def _window(measures: Sequence[Measure]) -> tuple[float, float]:
         return 0.0, period
     ends, walls = [], (-np.inf, np.inf)
     for measure in measures:
-        mass, low, high = measure.ramps()
+        mass, low, high = measure.law().ramps()
         first, last = np.cumsum(mass).searchsorted([2e-4, 1 - 2e-4])
         ends += [low[first], high[last]]
         walls = measure.space.walls if measure.space else walls
@@ -102,12 +111,20 @@ def density(measures: Any, ax: "Axes | None" = None) -> "Axes":
     """Cells as curves over atoms as histograms, for a 1D measure or a dict of named ones.
 
     In the plane a grid is a colour, and a second one is contours. Atoms there are dots, or a
-    colour if there are thousands. A box of three dimensions is seen along its last axis.
+    colour if there are thousands. Species there stand side by side, and so do the slices of a cube
+    through its densest cell. Those are new axes, in the place of the one that is returned.
     """
-    ax, measures = axes(ax), _named(measures)
-    if all(as_measure(m).coordinates == 2 or _in_a_cube(m) for m in measures.values()):
-        return density_in_the_plane(measures, ax)
-    low, high = _window(list(measures.values()))
+    ax, species = axes(ax), by_species(_named(measures))
+    every = [as_measure(m) for own in species.values() for m in own.values()]
+    if all(m.coordinates == 2 or _in_a_cube(m) for m in every):
+        _planes(species, ax)
+        return ax
+    measures = {
+        ", ".join(str(x) for x in (kind, name) if x is not None) or None: measure
+        for kind, own in species.items()
+        for name, measure in own.items()
+    }
+    (low, high), each = _window(every), len(next(iter(species.values())))
     for k, (name, measure) in enumerate(measures.items()):
         shared: dict[str, Any] = {"label": None if name is None else text(name), "color": f"C{k}"}
         if isinstance(measure, Cells):
@@ -118,16 +135,33 @@ def density(measures: Any, ax: "Axes | None" = None) -> "Axes":
             if len(measure.masses) > 100:  # Steps this fine would only blur a broken line.
                 fine = np.repeat(np.diff(x)[::2] < (high - low) / 60, 2)
                 x = np.where(fine, np.repeat((x[::2] + x[1::2]) / 2, 2), x)
-            ax.plot(x, height, **shared, **(_style(k, len(measures)) if k else {}))
+            ax.plot(x, height, **shared, **(_style(k % each, each) if k % each else {}))
         else:
             edges = np.linspace(low, high, int(np.clip(len(measure.weights) ** 0.5, 40, 80)) + 1)
             height = np.diff(_levels(measure, edges)) / np.diff(edges)
-            ax.stairs(height, edges, fill=k == 0, alpha=0.35 if k == 0 else 0.9, **shared)
+            ax.stairs(height, edges, fill=k % each == 0, alpha=0.9 if k % each else 0.35, **shared)
     ax.set(xlim=(low, high), xlabel="x", ylabel="density")
     ax.set_ylim(bottom=0)
     if None not in measures:
         ax.legend()
     return ax
+
+
+def _planes(species: Mapping[Any, Mapping[Any, Measure]], ax: "Axes") -> "list[Axes]":
+    """Draw each species in the plane or in a cube, and return the axes that hold them."""
+    panels: list[tuple[str, Mapping[Any, Measure], tuple[int, ...]]] = []
+    for name, measures in species.items():
+        title = "" if name is None else text(name)
+        cubes = [m for m in measures.values() if isinstance(m, Grid) and m.coordinates == 3]
+        for k, (place, layer) in slices(cubes[0]).items() if cubes else ():
+            label = f"{title}{title and ', '}coordinate {k} = {place:.2g}"
+            panels.append((label, {None: layer}, other_axes(k, 3)))
+        panels += [(title, measures, (0, 1))] * (not cubes)
+    own = side_by_side(ax, len(panels))
+    for part, (title, measures, shown) in zip(own, panels):
+        density_in_the_plane(measures, part).set_title(title, fontsize="medium")
+        part.set(xlabel=f"coordinate {shown[0]}", ylabel=f"coordinate {shown[1]}")
+    return own
 
 
 def _in_a_cube(measure: Measure) -> bool:
@@ -142,6 +176,11 @@ def spacetime(times: ArrayLike, measures: Sequence[Measure], ax: "Axes | None" =
         raise ValueError(
             f"There are {times.size} times and {len(measures)} measures. Give one each."
         )
+    if isinstance(first := measures[0], Mixture):
+        for part, name in zip(side_by_side(ax, len(first)), first):
+            own: list[Any] = [frame[name] for frame in measures]  # type: ignore[index]
+            spacetime(times, own, part).set_title(text(name), fontsize="medium")
+        return ax
     shown = np.unique(np.linspace(0, len(times) - 1, 300).astype(int))
     frames = [measures[k] for k in shown]
     bins = (
@@ -206,17 +245,14 @@ def overview(
                 {name: line[0] for name, line in lines.items()},
                 runs[next(iter(lines))].times[0],
             )
-            names = (
-                ("a", "angle") if label == "outer and angle" else ("coordinate 0", "coordinate 1")
-            )
             for ax, frames, time in ((grid[2], first, start), (grid[3], last, end)):
-                density(frames, ax).set(
-                    title=f"Density at t = {time:g}", xlabel=names[0], ylabel=names[1]
-                )
+                own = _planes(by_species(frames), ax)
+                ax.set_title(f"Density at t = {time:g}", pad=6 if own == [ax] else 24)
+                if label == "outer and angle":
+                    ax.set(xlabel="a", ylabel="angle")
             return figure
         density(last, grid[2]).set(title=f"Density at t = {end:g}", xlabel=label)
-        name = max(lines, key=lambda n: isinstance(last[n], Cells))
-        spacetime(runs[name].times, lines[name], grid[3]).set(
-            title=f"Density: {text(name)}", ylabel=label
-        )
+        name = max(lines, key=lambda n: isinstance(first_law(last[n]), Cells))
+        spacetime(runs[name].times, lines[name], grid[3]).set_ylabel(label)
+        grid[3].set_title(f"Density: {text(name)}", pad=6 if grid[3].axison else 24)
     return figure

@@ -1,6 +1,7 @@
 """Where atoms go."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.geometry.measures import Atoms
+from wgf.geometry.mixture import Mixture
 from wgf.geometry.products import Cylinder, unscaled
-from wgf.plots.canvas import axes
+from wgf.plots.canvas import axes, text
 from wgf.plots.plane import dot_areas
+from wgf.plots.species import side_by_side
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,6 +36,12 @@ def paths(run: Any, coordinates: Any = None, ax: "Axes | None" = None) -> "Axes"
         points. On a line the default is the position against time.
     """
     frames = getattr(run, "measures", None)
+    if frames and isinstance(frames[-1], Mixture):
+        ax = axes(ax)
+        for part, name in zip(side_by_side(ax, len(frames[-1])), frames[-1]):
+            own = SimpleNamespace(times=run.times, measures=[frame[name] for frame in frames])
+            paths(own, coordinates, part).set_title(text(name))
+        return ax
     if not frames or not isinstance(last := frames[-1], Atoms):
         raise ValueError(
             "paths needs one run that moves atoms, with a finished frame. For densities on a "
@@ -56,7 +65,7 @@ def paths(run: Any, coordinates: Any = None, ax: "Axes | None" = None) -> "Axes"
             jumps = 1 + np.flatnonzero(np.abs(np.diff(ys)) > period / 2)
             xs, ys = np.insert(xs, jumps, np.nan), np.insert(ys, jumps, np.nan)
         ax.plot(xs, ys, color=colour, linewidth=0.6, alpha=0.5)
-    areas = dot_areas(last.weights)[shown]
+    areas = dot_areas(last.law().weights)[shown]
     ax.scatter(x[-1], y[-1], areas, list(colours), linewidths=0, zorder=3)
     ax.set(xlabel=labels[0], ylabel=labels[1])
     return ax

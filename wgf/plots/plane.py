@@ -9,7 +9,7 @@ from wgf._base.checks import Array
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Atoms, Measure
 from wgf.geometry.rectangles import Box, Torus
-from wgf.geometry.spaces import Euclidean
+from wgf.geometry.spaces import Ball, Euclidean
 from wgf.plots.canvas import text
 
 if TYPE_CHECKING:
@@ -28,10 +28,8 @@ def from_above(measure: Measure) -> Measure:
     """Its marginal on the first two coordinates."""
     if measure.coordinates == 2:
         return measure
-    if isinstance(measure, Grid):
-        return Grid(measure.edges[:2], measure.masses.sum(2))
-    points, weights = measure.nodes()
-    return Atoms(points[:, :2], weights)
+    points, weights = measure.law().nodes()
+    return Atoms(points[:, :2], weights).scaled(measure.mass)
 
 
 def density_in_the_plane(measures: Mapping[Any, Measure], ax: "Axes") -> "Axes":
@@ -60,7 +58,7 @@ def density_in_the_plane(measures: Mapping[Any, Measure], ax: "Axes") -> "Axes":
         ax.set(xlim=_window(grids, 0), ylim=_window(grids, 1))
     width, height = ax.dataLim.size
     if (
-        all(isinstance(s, Box | Torus | Euclidean) for s in spaces)
+        all(s is None or isinstance(s, Ball | Box | Torus | Euclidean) for s in spaces)
         and 0.2 * width < height < 5 * width
     ):
         ax.set_aspect("equal")  # A ring must look like one.
@@ -74,11 +72,12 @@ def _atoms(
     atoms: Measure, ax: "Axes", label: str | None, colour: str, beneath: bool, over: bool
 ) -> None:
     """Dots `over` a grid are fewer and smaller, so that it shows through."""
-    points, weights = atoms.nodes()
+    points, weights = atoms.law().nodes()
     x, y = points.T
     if beneath and len(weights) > _MOST_DOTS:
         bins = int(np.clip(2 * len(weights) ** (1 / 3), 20, 200))
-        mesh = ax.hist2d(x, y, bins=bins, weights=weights, density=True, cmap="Blues")[3]
+        heights, *edges = np.histogram2d(x, y, bins, weights=weights, density=True)
+        mesh = ax.pcolormesh(*edges, atoms.mass * heights.T, cmap="Blues")
         ax.figure.colorbar(mesh, ax=ax, label=label or "density")
         return
     some = slice(None, None, -(-len(weights) // (_MOST_DOTS // (1 + over))))
@@ -90,7 +89,7 @@ def _window(grids: list[Grid], axis: int) -> tuple[float, float]:
     """The range that holds all but a trace of the mass, with a margin."""
     ends = [
         grid.edges[axis][
-            np.cumsum(grid.masses.sum(1 - axis)).searchsorted([1e-4, 1 - 1e-4]) + np.arange(2)
+            np.cumsum(grid.law().masses.sum(1 - axis)).searchsorted([1e-4, 1 - 1e-4]) + np.arange(2)
         ]
         for grid in grids
     ]

@@ -92,8 +92,14 @@ def certify(problem: Problem, measure: Measure, *, tolerance: float = 1e-6) -> C
     """
     flow, measure = as_flow(problem).holding(measure)
     flow.require_steady("certify")
+    if flow.needs_a_model or flow.members != [flow]:
+        raise ValueError(
+            "certify takes one species with no mobility or Dirichlet, and on a reduced coordinate "
+            "linear diffusion only. Use stability."
+        )
     with serial_blas():
         found, convex = _globally(flow, measure, checks.number(tolerance, "tolerance", above=0))
+        found = replace(found, slope=flow.mass * found.slope, gap=flow.mass * found.gap)
         if not found.is_fixed_point or (convex and found.is_minimizer):
             return found
         return _locally(flow, measure, found)

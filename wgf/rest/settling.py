@@ -10,9 +10,11 @@ from wgf.checks.watch import watched
 from wgf.flow.flow import Flow
 from wgf.flow.gibbs import least_masses
 from wgf.geometry.grid import Grid
-from wgf.geometry.measures import Atoms, Density, Measure, trusted_atoms
+from wgf.geometry.measures import Atoms, Density, Measure, first_law, trusted_atoms
+from wgf.geometry.mixture import Mixture, over_species
 from wgf.geometry.transport import w2
 from wgf.rest.stability.grid_state import GridState
+from wgf.solvers.eulerian import ModelSteps
 from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.finite_volume.fixed_mesh import FixedMesh
 from wgf.solvers.finite_volume.fused import FusedSteps
@@ -34,13 +36,15 @@ def long_run(flow: Flow, n: int | None = None) -> Stepper:
 
 
 def _implicit(flow: Flow, n: int | None) -> Stepper:
+    if flow.needs_a_model or (flow.members != [flow] and flow.diffusive):
+        return FiniteVolume(n).start(flow, _FOREVER)
     mean_field, on_a_grid = flow.energy.mean_field, why_no_grid(flow, "stationary") is None
     if on_a_grid and (
         flow.diffusive
         or mean_field.obstacles
         or (mean_field.steep and not isinstance(flow.start, Atoms))
     ):
-        if FiniteVolume().obstacle(flow):
+        if FiniteVolume().refusal(flow):
             moving = flow.space.size == 1 and not mean_field.obstacles
             return (JKO(n, order=2, rtol=1e-5) if moving else JKO(cells=n)).start(flow, _FOREVER)
         if flow.space.size > 1:
@@ -50,9 +54,9 @@ def _implicit(flow: Flow, n: int | None) -> Stepper:
         return FiniteVolume(n, rtol=1e-7).start(flow, _FOREVER)
     if not flow.diffusive:
         default = 200 if flow.space.size == 1 else default_atoms(flow)
-        points, weights, _ = first_atoms(flow, n, default=default)
-        start = trusted_atoms(points, weights, flow.space)
-        return JKO(order=2, rtol=1e-5).start(replace(flow, start=start), _FOREVER)
+        atoms = lambda own: trusted_atoms(*first_atoms(own, n, default=default)[:2], own.space)
+        flow = flow.each(lambda member: replace(member, start=atoms(member)))
+        return JKO(order=2, rtol=1e-5).start(flow, _FOREVER)
     if flow.space.size > 1:
         raise ValueError(
             f"At a positive temperature stationary needs a one-dimensional problem, or a Box or a "
@@ -69,7 +73,7 @@ def settle(stepper: Stepper, tolerance: float, most_calls: int = 30_000) -> tupl
     flow, measure = stepper.flow, stepper.frame(0.0).measure
     if isinstance(stepper, FusedSteps):  # It takes many steps in a call.
         most_calls //= 100
-    elif isinstance(measure, Grid):
+    elif isinstance(first_law(measure), Grid):
         most_calls //= 5
     elif isinstance(stepper, FixedMesh):
         most_calls *= 2
@@ -95,7 +99,7 @@ def settle(stepper: Stepper, tolerance: float, most_calls: int = 30_000) -> tupl
         if size > 1e9 * max(start.spread(), 1.0):  # The mass is escaping.
             break
         still = slowing or moved <= 1e-14 * size
-        if isinstance(measure, Density):
+        if isinstance(first_law(measure), Density):
             if still and _in_balance(stepper, measure, tolerance):
                 return measure, True
             creeping = creeping + 1 if 0.4 * before < moved < before else 0
@@ -115,14 +119,14 @@ def settle(stepper: Stepper, tolerance: float, most_calls: int = 30_000) -> tupl
     return measure, False
 
 
-def _limit(stepper: Stepper, measure: Density, reach: float) -> Density | None:
+def _limit(stepper: Stepper, measure: Measure, reach: float) -> Density | None:
     """The resting state within `reach`, by Newton's method, if there is one.
 
     At a critical point the flow creeps to it like a power of time, and meets round-off first.
     """
     flow = stepper.flow
     plain = isinstance(stepper, FixedMesh) and flow.brownian and not flow.energy.mean_field.steep
-    if not (plain and _in_balance(stepper, measure, 1e-5)):
+    if not (plain and isinstance(measure, Density) and _in_balance(stepper, measure, 1e-5)):
         return None
     grid = GridState(flow, measure, measure.mesh.edges)
     if not grid.polish(40):
@@ -136,6 +140,8 @@ def _distance(a: Measure, b: Measure) -> float:
 
     For a grid, the mass that has changed cells times the spread.
     """
+    if isinstance(a, Mixture):
+        return over_species(_distance, a, b)
     if isinstance(a, Atoms) and isinstance(b, Atoms) and a.space is not None:
         moved = a.weights @ a.space.squared_norms(a.space.log(a.points, b.points))
         return float(np.sqrt(moved + np.abs(a.weights - b.weights).sum() ** 2 * a.spread() ** 2))
@@ -146,15 +152,38 @@ def _distance(a: Measure, b: Measure) -> float:
 
 def _in_balance(stepper: Stepper, measure: Measure, tolerance: float) -> bool:
     """Whether cells on a grid are a Gibbs state, and not one that leaks over a barrier."""
-    energy = stepper.flow.energy
+    if stepper.members:
+        each = zip(stepper.members, stepper.flow.held(measure), stepper.flow.laws_of(measure))
+        return all(_is_gibbs(member, flow, law, tolerance) for member, flow, law in each)
+    if isinstance(stepper, ModelSteps):
+        return _is_level(stepper, tolerance)
+    return _is_gibbs(stepper, stepper.flow, measure, tolerance)
+
+
+def _is_level(stepper: ModelSteps, tolerance: float) -> bool:
+    """Whether no species that reaches everywhere has a place of lower potential left to fill."""
+    model, masses = stepper.model, stepper.masses
+    density = model.density(masses)
+    phi = model.potential(density, model.mean_field(masses, 0.0)[1], 0.0)
+    for k in np.flatnonzero(model.singular[:, 0]):
+        free = model.open[k] & (masses[k] < (1 - 1e-4) * model.high[k])
+        heat = abs(np.sum(masses[k] * density[k] * model.curvatures(density, 0.0)[k, k]))
+        level = np.average(phi[k][free], weights=masses[k][free]) if free.any() else -np.inf
+        if np.any(phi[k][free] < level - max(1e3 * tolerance, 0.01) * heat):
+            return False
+    return True
+
+
+def _is_gibbs(stepper: Stepper, flow: Flow, measure: Measure, tolerance: float) -> bool:
+    energy = flow.energy
     if not (
         isinstance(stepper, FixedMesh)
         and isinstance(measure, Density)
-        and stepper.flow.brownian
+        and flow.brownian
         and not energy.mean_field.obstacles
     ):
         return True
-    misplaced = np.abs(response(stepper.flow, measure) - measure.masses).sum()
+    misplaced = np.abs(response(flow, measure) - measure.masses).sum()
     return bool(misplaced < max(tolerance, 1e-5))
 
 

@@ -17,13 +17,14 @@ from wgf.flow.flow import Flow
 from wgf.flow.gibbs import least_masses
 from wgf.flow.problem import Problem, as_flow
 from wgf.geometry.grid import Grid
-from wgf.geometry.measures import Atoms, Cells, Density, Measure
+from wgf.geometry.measures import Atoms, Cells, Density, Measure, first_law
 from wgf.geometry.mesh import roughness
 from wgf.geometry.spaces import Interval
 from wgf.geometry.starts import as_start
 from wgf.rest.resolving import graded_gibbs, needed_counts
 from wgf.rest.settling import long_run, response, settle
 from wgf.runs.remedies import warning_of
+from wgf.solvers.eulerian import ModelSteps
 from wgf.solvers.finite_volume.fixed_mesh import FixedMesh
 from wgf.solvers.jko.entropic import EntropicSteps
 from wgf.stepping.stepper import Stepper
@@ -58,7 +59,14 @@ def stationary(problem: Problem, *, tolerance: float = 1e-5, n: int | None = Non
     flow = as_flow(problem)
     flow.require_steady("stationary")
     with serial_blas():
-        return _stationary(flow, checks.number(tolerance, "tolerance", above=0), n)
+        try:
+            return flow.in_full(
+                _stationary(flow, checks.number(tolerance, "tolerance", above=0), n)
+            )
+        except SolverError as error:
+            if hasattr(error, "measure"):
+                error.measure = flow.in_full(error.measure)
+            raise
 
 
 class _End(NamedTuple):
@@ -91,7 +99,7 @@ def _stationary(flow: Flow, tolerance: float, n: int | None) -> Measure:
 def _vouched(flow: Flow, tolerance: float, end: _End) -> Measure:
     """The first state that shows no fault, and agrees with one at half its resolution."""
     coarse, most = None, _most(end)
-    if isinstance(end.measure, Grid):
+    if isinstance(end.measure, Grid) and not flow.eulerian:
         needed = needed_counts(end.stepper.flow, end.measure)
         if (needed > end.n).any() and (state := graded_gibbs(flow, end.measure)) is not None:
             return state
@@ -112,7 +120,7 @@ def _vouched(flow: Flow, tolerance: float, end: _End) -> Measure:
         coarse, end = end, _end(flow, tolerance, _scaled(end.n, 2))
     at = "" if end.n is None else f" at n = {end.n}"
     smaller = " A smaller space around the state gives finer cells." * isinstance(
-        end.measure, Density
+        first_law(end.measure), Density
     )
     error = AccuracyError(
         f"stationary cannot vouch for its state{at}: {' '.join(faults)}{smaller * curable} "
@@ -125,10 +133,10 @@ def _vouched(flow: Flow, tolerance: float, end: _End) -> Measure:
 def _most(end: _End) -> int:
     """The most cells or atoms in all that are tried."""
     terms = end.stepper.flow.energy.mean_field
-    if isinstance(end.measure, Atoms):
+    if isinstance(first_law(end.measure), Atoms):
         return 4 * (end.n or 0)
     dense = terms.pairwise and terms.visits_cell_pairs()
-    return 6400 if dense else 64_000 if isinstance(end.measure, Cells) else 800**2
+    return 6400 if dense else 64_000 if isinstance(first_law(end.measure), Cells) else 800**2
 
 
 def _scaled(n: Any, factor: float) -> Any:
@@ -142,7 +150,10 @@ def _gap(fine: _End, coarse: _End) -> float:
     """
     flow, measure = fine.stepper.flow, fine.measure
 
-    def moments(state: Measure) -> Array:
+    def moments(whole: Measure) -> Array:
+        return np.hstack([of_a_law(law) for _, law in whole.laws()])
+
+    def of_a_law(state: Measure) -> Array:
         points, weights = state.nodes()
         embedded = flow.space.embedded(points)
         x = (points if embedded is None else embedded).reshape(len(points), -1)
@@ -156,7 +167,7 @@ def _gap(fine: _End, coarse: _End) -> float:
     )
     span += abs(energies[1]) / 10 + 1e-9 * (1 + flow.energy.mean_field.magnitude)
     gap = np.max([np.linalg.norm(last - other) / size, abs(energies[1] - energies[2]) / span])
-    if isinstance(measure, Atoms):
+    if isinstance(first_law(measure), Atoms):
         return float(gap - (measure.coordinates > 2) * 3 / np.sqrt(fine.n))
     return float(gap / 2)
 
@@ -179,10 +190,11 @@ def _end(flow: Flow, tolerance: float, n: Any) -> _End:
         raise error
     if isinstance(stepper, EntropicSteps) and isinstance(measure, Density):
         measure = _without_bias(stepper.flow, measure)
-    if isinstance(start, Atoms):
-        n = None if isinstance((flow.line or flow).start, Atoms) else len(start.weights)
-    elif isinstance(measure, Density):
-        n = measure.masses.shape if isinstance(measure, Grid) else len(measure.masses)
+    if isinstance(first := first_law(start), Atoms):
+        given = all(isinstance(member.start, Atoms) for member in (flow.line or flow).members)
+        n = None if given else len(first.weights)
+    elif isinstance(last := first_law(measure), Density):
+        n = last.masses.shape if isinstance(last, Grid) else len(last.masses)
     return _End(stepper, measure, start, n)
 
 
@@ -216,7 +228,7 @@ def _where_it_leaks(stepper: Stepper, measure: Measure) -> Flow | None:
     Its interval holds them and every well, so that a grid can carry the mass over the barriers.
     """
     flow, internal = stepper.flow, stepper.flow.energy.internal
-    if isinstance(stepper, FixedMesh | EntropicSteps) or not (
+    if isinstance(stepper, FixedMesh | EntropicSteps | ModelSteps) or not (
         isinstance(measure, Cells) and internal.linear
     ):
         return None

@@ -42,6 +42,8 @@ def timed(stop: BlowUp, goal: Goal, attempts: Attempts) -> BlowUp | Trajectory:
     seconds = (seconds_worked() - began) * RATIO ** (power := solver.cost_in_space(job.flow))
     while True:
         when, error = _estimate(coarse, stop, ratio, start, exact)
+        if job.flow.energy.internal.volume is not None:
+            when, error = _on_rings(when, error, coarse.time, stop.time, ratio)
         excess = error / (ACCURACY * (when - start))
         if when - error > end:  # The flow itself goes on to the end, so a finer run should.
             excess = np.inf
@@ -98,6 +100,17 @@ def _estimate(
     # Given atoms stop at 1e-4 of their spread, and their errors are those of steps.
     unseen = (1e-6 if exact else _UNSEEN) * (fine.time - start)
     return fine.time, unseen + SAFETY * abs(fine.time - coarse.time) / (ratio - 1)
+
+
+def _on_rings(
+    when: float, error: float, coarse: float, fine: float, ratio: float
+) -> tuple[float, float]:
+    """Rings hasten a collapse where a grid delays it, by a power of their width from 1 to 2.
+
+    So the time lies between that estimate and the limit of the two stops at first order.
+    """
+    half = (fine + (fine - coarse) / (ratio - 1) - when) / 2
+    return (when + half, abs(half) + error) if np.isfinite(half) else (when, error)
 
 
 def _extrapolated(coarse: Array, fine: Array, ratio: float) -> tuple[float, float]:

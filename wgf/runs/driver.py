@@ -21,7 +21,8 @@ from wgf.flow.divides import Divided
 from wgf.flow.flow import Flow
 from wgf.flow.observables import as_observables, standard_observables
 from wgf.flow.problem import Problem, as_flow
-from wgf.geometry.measures import Atoms, Density, Measure
+from wgf.geometry.measures import Measure
+from wgf.geometry.mixture import as_state
 from wgf.problems.networks import as_stored
 from wgf.runs.finish import Attempts
 from wgf.runs.goal import Goal
@@ -104,7 +105,8 @@ def solve(
     """
     solver, flow = as_solver(solver), as_flow(on_device(problem, device, precision))
     flow, frames = _from_its_start(flow, times, start)
-    recorded, path = as_observables(observables), None if out is None else storage.as_path(out)
+    recorded = flow.for_each_species(as_observables(observables))
+    path = None if out is None else storage.as_path(out)
     if resume and (path is None or overwrite):
         raise ValueError("resume=True needs out=, the file to go on with, and overwrite=False.")
     resume = resume and path is not None and path.is_file()
@@ -165,8 +167,10 @@ def _from_its_start(flow: Flow, times: ArrayLike, start: Any) -> tuple[Flow, Arr
     """The flow from where the run starts, and the checked times."""
     if start is None:
         return flow, as_times(times)
-    if isinstance(start, Atoms | Density):
-        return continued(flow, start, 0.0, flow.reduction.coordinate), as_times(times)
+    if isinstance(start, Measure | dict):
+        return continued(flow, as_state(start, "start"), 0.0, flow.reduction.coordinate), as_times(
+            times
+        )
     if not isinstance(start, Trajectory):
         raise TypeError(
             "start must be a run, from wgf.solve or wgf.load, or a measure, but it is a "

@@ -15,8 +15,7 @@ from wgf.checks.error_bars.shared_errors import with_crossing_by_noise, with_sha
 from wgf.checks.error_bars.thinning import filled_in, telling_frames
 from wgf.files.record import Errors, Record
 from wgf.flow.flow import Flow
-from wgf.geometry.measures import Atoms
-from wgf.runs.goal import starts_infinite
+from wgf.geometry.measures import Atoms, atoms_in
 from wgf.runs.remedies import with_remedies
 from wgf.runs.trajectory import Trajectory, job_for, job_of, record_of
 from wgf.stepping.solver import Solver
@@ -99,8 +98,12 @@ def _lacks(solver: Solver, record: Record) -> str | None:
 
 def keeps_its_atoms(run: Trajectory) -> bool:
     """Whether a run moves the very atoms of its start, so that their number is the user's."""
-    header, start = record_of(run).header, job_for(run).flow.start
-    return isinstance(start, Atoms) and header.shapes.get("points") == list(start.points.shape)
+    header, flow = record_of(run).header, job_for(run).flow
+    return all(
+        isinstance(member.start, Atoms)
+        and header.shapes.get(prefix + "points") == list(member.start.points.shape)
+        for member, (prefix, *_) in zip(flow.members, header.species)
+    )
 
 
 def has_own_atoms(run: Trajectory) -> bool:
@@ -126,7 +129,7 @@ def estimate(run: Trajectory, rough: bool = False, in_w2: bool = True) -> Estima
         causes = [f"a coarser run fails: {error}"]
     causes += with_remedies(doubts, job.flow, solver, record)
     size = np.abs(np.nan_to_num(values, posinf=0)).max(0)
-    size[:2] += job.flow.energy.mean_field.magnitude
+    size[:2] += job.flow.mass * job.flow.energy.mean_field.magnitude
     size = np.append(size, [run.times[-1]] * crossed + [0.0])  # For the crossing, and for W2.
     round_off = max(_ROUND_OFF, 10 * job.flow.round_off) * size
     total = unknown if causes else sum(parts) + round_off
@@ -147,7 +150,7 @@ def _as_judged(bars: Array, flow: Flow, record: Record) -> Array:
     bars = np.nan_to_num(bars[:, :-1], nan=np.inf, posinf=np.inf)
     bars[:count, :width][~np.isfinite(record.values)] = 0
     bars[:count, width:] = 0  # Only the row of a crossing has a time.
-    if starts_infinite(flow):
+    if flow.starts_infinite:
         bars[:count, 1][record.columns.time == flow.start_time] = 0
     return bars
 
@@ -158,7 +161,7 @@ def _parts(run: Trajectory, rough: bool, in_w2: bool) -> tuple[Parts, Doubt]:
     companions, doubts = Companions.of(job, record, frames, in_w2), Doubt.NONE
     last = record.measure(len(record.table) - 1)
     if record.header.sampled:
-        parts, doubts = by_replicas(companions, solver, len(last.nodes()[1]))
+        parts, doubts = by_replicas(companions, solver, atoms_in(last))
         parts = with_crossing_by_noise(parts, job, record)
     else:
         in_space = not has_own_atoms(run) and solver.in_space(2) != solver

@@ -10,6 +10,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.flow.flow import Flow
 from wgf.flow.observables import Observable
+from wgf.flow.system import SystemFlow
 from wgf.geometry.laws import draw
 from wgf.geometry.measures import trusted_atoms
 from wgf.geometry.space import dot
@@ -72,6 +73,15 @@ def _scanned(flow: Flow, terms: list[Functional], around: Array) -> Array:
 
 def fingerprints(flow: Flow, observables: Mapping[str, Observable]) -> dict[str, list[float]]:
     """For the energy of a user's problem, and for each observable, under a name for a message."""
+    if isinstance(flow, SystemFlow):
+        found = {}
+        for species, member in flow.species.items():
+            found |= {f"{k} of {species!r}": x for k, x in fingerprints(member, {}).items()}
+        return found | _fingerprints(flow, observables)
+    return _fingerprints(flow, observables)
+
+
+def _fingerprints(flow: Flow, observables: Mapping[str, Observable]) -> dict[str, list[float]]:
     own, rng = flow.recipe["name"] == "Problem", np.random.default_rng(0)
     observables = {**(flow.observables if own else {}), **observables}
     if not (own or observables):
@@ -85,7 +95,8 @@ def fingerprints(flow: Flow, observables: Mapping[str, Observable]) -> dict[str,
         return mixtures @ np.arcsinh(np.nan_to_num(field.values))  # So that no wall swamps them.
 
     def of(observable: Observable) -> Array:
-        return np.array([observable(trusted_atoms(x, w, flow.space)) for w in mixtures])
+        laws = ([trusted_atoms(x, w, flow.space)] * len(flow.members) for w in mixtures)
+        return np.array([observable(flow.assembled(each)) for each in laws])
 
     probes: dict[str, Callable[[], Array]] = {ENERGY: of_the_energy} if own else {}
     risk = flow.energy.risk_terms

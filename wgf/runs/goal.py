@@ -9,7 +9,7 @@ from wgf._base import checks
 from wgf._base.checks import Array
 from wgf.files.record import Record
 from wgf.flow.flow import Flow
-from wgf.geometry.measures import Atoms, Measure, trusted_atoms
+from wgf.geometry.measures import Measure, trusted_atoms
 from wgf.stepping.job import Job
 from wgf.stepping.solver import COUNTS, STEPS, Solver
 
@@ -59,16 +59,11 @@ class Goal:
         return np.append(allowed, crossing) + 1e-13
 
 
-def starts_infinite(flow: Flow) -> bool:
-    """Whether the start's energy is infinite, so that what a solver gives for it means nothing."""
-    return flow.diffusive and isinstance(flow.start, Atoms) and flow.continued_from is None
-
-
 def _known_values(flow: Flow, record: Record) -> Array:
     """The quantities at each frame and at the start, or NaN where they are not finite."""
     values = np.vstack([record.values, *([] if record.origin is None else [record.origin.values])])
     values[~np.isfinite(values)] = np.nan
-    if starts_infinite(flow):
+    if flow.starts_infinite:
         times = np.append(record.columns.time, flow.start_time)[: len(values)]
         values[times == flow.start_time, 1] = np.nan
     return values
@@ -83,18 +78,23 @@ def sizes(job: Job, record: Record) -> Array:
     readers = [observables[name] for name in record.header.quantities[2:]]
     first = record.measure(0) if record.origin is None else record.origin.measure
     ends = first, record.measure(len(record.table) - 1)
-    deviations = np.max([_deviations(readers, measure) for measure in ends], axis=0)
+    deviations = np.max([_deviations(job.flow, readers, measure) for measure in ends], axis=0)
     largest = np.fmax.reduce(np.abs(_known_values(job.flow, record)), initial=0.0)
-    energies = max(*largest[:2], job.flow.energy.internal.temperature)
+    energies = max(*largest[:2], job.flow.mass * job.flow.energy.internal.temperature)
     return np.append([energies, energies], np.maximum(deviations, 1e-2 * largest[2:]))
 
 
-def _deviations(readers: list[Any], measure: Measure) -> Array:
+def _deviations(flow: Flow, readers: list[Any], measure: Measure) -> Array:
     """From the scatter among 12 samples of 12 atoms."""
-    (x, weights), count = measure.nodes(), 12
+    count = 12
     levels = np.random.default_rng(0).permutation(np.arange(count**2) + 0.5) / count**2
-    picks = np.cumsum(weights).searchsorted(levels * weights.sum()).reshape(count, count)
-    samples = [trusted_atoms(x[rows], np.full(count, 1 / count), measure.space) for rows in picks]
+
+    def samples_of(law: Measure) -> list[Measure]:
+        x, weights = law.nodes()
+        picks = np.cumsum(weights).searchsorted(levels * weights.sum()).reshape(count, count)
+        return [trusted_atoms(x[rows], np.full(count, 1 / count), law.space) for rows in picks]
+
+    samples = list(map(flow.assembled, zip(*map(samples_of, flow.laws_of(measure)))))
     try:
         values = np.array([[read(sample) for read in readers] for sample in samples])
     except (TypeError, ValueError):  # An observable may be written for the given atoms alone.

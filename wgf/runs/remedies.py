@@ -7,7 +7,7 @@ from wgf.checks.resolution import cells_needed
 from wgf.files.record import Record
 from wgf.flow.flow import Flow
 from wgf.geometry.grid import Grid
-from wgf.geometry.measures import Density, Measure
+from wgf.geometry.measures import Density, Measure, first_law
 from wgf.geometry.space import GRID_DIMENSIONS
 from wgf.solvers.finite_volume import FiniteVolume
 from wgf.solvers.jko import JKO
@@ -35,7 +35,7 @@ def warning_of(doubt: Doubt, flow: Flow, cells: Measure) -> str:
         return (
             "atoms pass each other within a step, so the speed is overstated. Use a smaller step."
         )
-    assert isinstance(cells, Density)
+    assert isinstance(cells := first_law(cells), Density)
     count = " by ".join(f"{n:,}" for n in cells.masses.shape)
     if doubt is Doubt.FEW_CELLS:
         return f"{count} cells are too few to resolve any density. Raise n."
@@ -46,9 +46,9 @@ def warning_of(doubt: Doubt, flow: Flow, cells: Measure) -> str:
 
 def _movers(flow: Flow) -> list[str]:
     """The solvers that take the flow with no grid. Selection needs tails that they do not have."""
-    if flow.birth_death:
+    if flow.birth_death or flow.eulerian:
         return []
-    cells = ["JKO(400)"] if flow.start_density and JKO(400).obstacle(flow) is None else []
+    cells = ["JKO(400)"] if flow.start_density and JKO(400).refusal(flow) is None else []
     fast = flow.diffusive and flow.energy.internal.is_fast
     return cells if fast else cells + able(flow, curing=Doubt.ROUGH)
 

@@ -22,6 +22,7 @@ from wgf.files import storage, writing
 from wgf.files.record import Arrays, Columns, Header, Origin, Record
 from wgf.flow.estimates import risk_noise
 from wgf.geometry.measures import Measure
+from wgf.geometry.mixture import Mixture
 from wgf.geometry.stored import plain
 from wgf.runs.remedies import warning_of, with_remedies
 from wgf.runs.resume import for_a_file
@@ -29,6 +30,12 @@ from wgf.stepping.job import Job
 from wgf.stepping.march import March
 from wgf.stepping.solver import Solver
 from wgf.stepping.stepper import Frame
+
+
+def _kind(measure: Measure) -> Any:
+    if isinstance(measure, Mixture):
+        return {name: _kind(part) for name, part in measure.items()}
+    return type(measure).__name__
 
 
 class Run:
@@ -46,7 +53,7 @@ class Run:
         self.flow, self.first, self.job, until = stepper.flow, march.first, job, march.until
         if self.flow.space.size < job.flow.space.size:
             self.job = replace(job, problem=job.problem.reduced(), flow=job.flow.require_line())
-        arrays = self.first.measure.arrays()
+        arrays = self.flow.in_full(self.first.measure).arrays()
         self.constants = {name: arrays.pop(name) for name in stepper.constant_arrays}
         settings = stepper.solver.settings()
         self.header = Header(
@@ -54,7 +61,7 @@ class Run:
             solver={"name": solver.name}
             | {k: SCHEDULE if solver.is_schedule(k, v) else plain(v) for k, v in settings.items()},
             space=self.flow.space,
-            measure=type(self.first.measure).__name__,
+            measure=_kind(self.first.measure),
             shapes={name: list(array.shape) for name, array in arrays.items()},
             observables=list(march.observables),
             diagnostics=list(self.first.diagnostics),
@@ -137,8 +144,9 @@ class Run:
     def _inspect(self, frame: Frame, now: float) -> None:
         if not math.isfinite(frame.risk):
             raise SolverError(f"At t = {now:g}, the risk is {frame.risk}. Check V and U there.")
-        if (fault := self.flow.energy.internal.fault(frame.measure)) is not None:
-            raise SolverError(f"At t = {now:g}, {fault}")
+        for member, law in zip(self.flow.members, self.flow.laws_of(frame.measure)):
+            if (fault := member.energy.internal.fault(law)) is not None:
+                raise SolverError(f"At t = {now:g}, {fault}")
         self._doubt(self.watch.at_frame(self.stepper, frame), frame, now)
         if (message := self.stepper.inspect(frame)) and message not in self.said:
             self.said.add(message)
@@ -157,7 +165,7 @@ class Run:
 
     def _arrays(self, frame: Frame, now: float) -> Arrays:
         """The arrays that change, which must be those that the header promised."""
-        arrays = frame.measure.arrays()
+        arrays = self.flow.in_full(frame.measure).arrays()
         for name, first in self.constants.items():
             if (array := arrays.pop(name)) is not first and not np.array_equal(array, first):
                 raise SolverError(
@@ -179,7 +187,7 @@ class Run:
         )
         floor = 1e-10 * size
         if crossed or now == self.times[-1]:
-            floor = balance_floor(flow.energy_at(elapsed), measure, size, elapsed)
+            floor = balance_floor(flow, elapsed, measure, size, elapsed)
         floor += flow.round_off * (size + flow.energy.mean_field.magnitude)
         own = Columns(
             time=now,
@@ -191,12 +199,12 @@ class Run:
             work=frame.work,
             floor=floor if elapsed and self.stepper.time else np.nan,
             error=frame.error,
-            risk_noise=risk_noise(flow.energy_at(elapsed), measure) if stepper.sampled else 0.0,
+            risk_noise=risk_noise(flow, elapsed, measure) if stepper.sampled else 0.0,
             steps=frame.steps or stepper.steps,
             seconds=time.perf_counter() - self.started,
             crossed=crossed,
             doubts=int(self.doubts.blind),
-            misplaced=self.watch.barriers.misplaced,
+            misplaced=self.watch.misplaced,
         )
         observed = (observable(measure) for observable in self.march.observables.values())
         return np.array([*own, *observed, *frame.diagnostics.values()])

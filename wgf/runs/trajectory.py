@@ -24,6 +24,7 @@ from wgf.flow.tangent import TangentKernel
 from wgf.geometry import fisher_rao
 from wgf.geometry.grid import Grid
 from wgf.geometry.measures import Measure
+from wgf.geometry.mixture import between_species
 from wgf.geometry.transport import interpolate
 from wgf.plots import flows
 from wgf.runs.resume import for_a_file
@@ -83,7 +84,7 @@ class Trajectory:
     @cached_property
     def measures(self) -> Sequence[Measure]:
         """The measure at each frame. Those of a large file are read when they are asked for."""
-        measures = OnDemand(len(self.times), self._record.measure)
+        measures = OnDemand(len(self.times), self._record.in_full)
         return measures if isinstance(self._record.frames, OnDemand) else list(measures)
 
     @property
@@ -125,9 +126,15 @@ class Trajectory:
             return self.measures[k]
         fraction = (time - times[k - 1]) / (times[k] - times[k - 1])
         before, after = self.measures[k - 1], self.measures[k]
-        reacts = "birth_death" in self._record.header.problem or isinstance(before, Grid)
-        between = fisher_rao.blend(before, after, fraction) if reacts else None
-        return between or interpolate(before, after, fraction)
+        problem = self._record.header.problem
+        each = problem.get("species", {None: problem}).values()
+        reacts = any("birth_death" in own or "mobility" in own for own in each)
+
+        def between(a: Measure, b: Measure) -> Measure:
+            blended = fisher_rao.blend(a, b, fraction) if reacts or isinstance(a, Grid) else None
+            return blended or interpolate(a, b, fraction)
+
+        return between_species(between, before, after)
 
     def predict(self, X: ArrayLike, frame: int = -1, *, unit: Any = None) -> Array:
         """A network's outputs on the rows of X, with the neurons of a frame.

@@ -5,6 +5,8 @@ the density or its rate of change has moved far: the error is of second order in
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from wgf._base.checks import Array
 from wgf._base.jit import in_place_kernel
@@ -31,17 +33,23 @@ def _changes(first: Array, masses: Array, last: Array, steps: float) -> tuple[fl
 class Stretch(Saved):
     """The one that began at `time` with the `masses`, which then changed at the `pace` in L1.
 
-    `fastest` is the most that this has been. `alpha` is the rate of birth and death, and `floor`
-    and `smooth` are as in `dual_norm.squared_distance`.
+    `fastest` is the most that this has been. `distance` is the square between two close masses.
     """
 
     saved = ("masses", "time", "pace", "fastest")
 
-    def __init__(
-        self, masses: Array, alpha: float, floor: float = dual_norm.ROUND_OFF, smooth: bool = False
-    ) -> None:
-        self.masses, self.alpha, self.floor, self.smooth = masses, alpha, floor, smooth
+    def __init__(self, masses: Array, distance: Callable[[Array, Array], float]) -> None:
+        self.masses, self.distance = masses, distance
         self.time = self.pace = self.fastest = 0.0
+
+    @classmethod
+    def on(cls, cells: Density, *settings: Any, **more: Any) -> "Stretch":
+        """In the Wasserstein metric, with the settings of `dual_norm.squared_distance`."""
+        moved = cells.with_masses
+        return cls(
+            cells.masses,
+            lambda a, b: dual_norm.squared_distance(moved(a), moved(b), *settings, **more),
+        )
 
     def is_due(self, masses: Array, time: float, change: Array, dt: float, rtol: float) -> bool:
         """Whether to end it at these masses, which a step of `dt` has changed by `change`.
@@ -57,20 +65,19 @@ class Stretch(Saved):
         long_step = abs(last / dt - self.pace) * span > 2 * most * moved + noise
         return bool(long_step or turned > most * moved + noise)
 
-    def speed(self, cells: Density, time: float, pace: float = 0.0) -> float:
-        """The integral of the speed up to `cells`, which change at this `pace` if that is known."""
+    def speed(self, masses: Array, time: float, pace: float = 0.0) -> float:
+        """The integral of the speed up to `masses`, which change at this `pace` if that is known."""
         if (span := time - self.time) <= 0:
             return 0.0
-        first = cells.with_masses(self.masses)
-        moved = dual_norm.squared_distance(first, cells, self.alpha, self.floor, self.smooth)
+        moved = self.distance(self.masses, masses)
         # A chord is too short where the pace changes. This is exact if it decays exponentially.
         if pace and self.pace and (x := min(abs(math.log(pace / self.pace)) / 2, 0.3)):
             moved *= x / math.tanh(x)
         return moved / span
 
-    def end(self, cells: Density, time: float, pace: float) -> float:
+    def end(self, masses: Array, time: float, pace: float) -> float:
         """Return its `speed`, and begin the next."""
-        speed = self.speed(cells, time, pace)
-        self.masses, self.time, self.pace = cells.masses, time, pace
+        speed = self.speed(masses, time, pace)
+        self.masses, self.time, self.pace = masses, time, pace
         self.fastest = max(self.fastest, pace)
         return speed

@@ -23,7 +23,7 @@ _PROBE = 1e-4
 def viscosity(flow: Flow, cells: Density, psi: Callable[[Array], Array]) -> float:
     """What to add to `psi` for each unit of a cell's own mass. Diffusion counts toward it."""
     mean_field, masses, axes = flow.energy.mean_field, cells.masses, cells.mesh.axes
-    rough = mean_field.pairwise and (mean_field.steep or not mean_field.smooth)
+    rough = mean_field.steep or (mean_field.pairwise and not mean_field.smooth)
     if not rough or min(masses.shape) < 8:
         return 0.0
     heaviest = np.unravel_index(masses.argmax(), masses.shape)

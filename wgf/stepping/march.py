@@ -36,7 +36,7 @@ class March:
             self.elapsed = np.minimum(self.elapsed, np.nextafter(self.elapsed[-1], 0))
         self.stepper = stepper = solver.start(job.flow, float(self.elapsed[-1]) or 1.0)
         stepper.measured = measured
-        self.first = stepper.frame(0.0)
+        self.first = stepper.reported(0.0)
         observe(stepper)
         self.observables = {**stepper.flow.observables, **job.observables}
         self.until = None
@@ -58,7 +58,7 @@ class March:
             return self.until.reach(stepper, target, self._advance)
         while stepper.time < target:
             self._advance(target)
-        return target, stepper.frame(target)
+        return target, stepper.reported(target)
 
     def risk(self, frame: Frame) -> float:
         """The risk that is reported, which need not be the one that the flow descends."""
@@ -86,7 +86,7 @@ class March:
     def _require_headway(self) -> None:
         """Many short steps are no stall if the energy falls over them."""
         stepper, (time, energy) = self.stepper, self._mark
-        self._mark = stepper.time, stepper.frame(stepper.time).energy
+        self._mark = stepper.time, stepper.reported(stepper.time).energy
         falls = energy - self._mark[1] > 1e-2 * abs(self.first.energy - self._mark[1])
         if stepper.time - time < min(1e-3 * (stepper.duration - time), 0.1 * time) and not falls:
             raise stepper.failure(

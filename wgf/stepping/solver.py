@@ -11,7 +11,9 @@ from wgf._base.doubts import Doubt
 from wgf._base.errors import Unsuitable
 from wgf.flow.devices import placed
 from wgf.flow.flow import Flow
+from wgf.flow.system import SystemFlow
 from wgf.geometry.space import GRID_DIMENSIONS
+from wgf.stepping.lockstep import Lockstep
 from wgf.stepping.stepper import Stepper
 
 #: The settings that count atoms, cells or modes, and those that shrink as the time step does.
@@ -34,6 +36,8 @@ class Solver(ABC):
     shares_noise: ClassVar[bool] = False
     #: Whether its steps solve no equations, so that sums in single precision or on a mesh will do.
     explicit: ClassVar[bool] = False
+    #: Whether it takes a mobility, a `Dirichlet` and a `Joint`.
+    eulerian: ClassVar[bool] = False
     #: For a solver of the library that messages may name, its place in their lists.
     rank: ClassVar[int | None] = None
     #: What it cures, when another solver has met it.
@@ -74,10 +78,35 @@ class Solver(ABC):
     def discretise(self, flow: Flow, duration: float) -> Stepper:
         """The stepper of one run, for a flow that has no `obstacle`."""
 
+    def refusal(self, flow: Flow) -> str | None:
+        """The `obstacle` of a flow, or of any of its species."""
+        if flow.eulerian and not self.eulerian:
+            return f"{type(self).__name__} cannot take a mobility, a Dirichlet or a Joint."
+        members = [flow] if self.takes_species(flow) else flow.members
+        return next(filter(None, map(self.obstacle, members)), None)
+
+    def stepped(self, flow: Flow) -> Flow:
+        """The flow that it would step: this one, or its reduction."""
+        return flow
+
+    def takes_species(self, flow: Flow) -> bool:
+        """Whether `discretise` takes this system whole. If not, it gets each species."""
+        return False
+
+    def shared_by(self, chosen: "list[Solver]") -> "Solver":
+        """Settings that are as fine as those that it has `chosen` for each species."""
+        changes: dict[str, Any] = {}
+        for name in (name for name, value in self.settings().items() if value is None):
+            if values := [x for solver in chosen if (x := solver.settings()[name]) is not None]:
+                changes[name] = (np.min if name in STEPS else np.max)(values, axis=0).tolist()
+        return replace(self, **changes | ({"n": None} if {"n", "cells"} <= set(changes) else {}))
+
     def start(self, flow: Flow, duration: float) -> Stepper:
         """`discretise`, or a refusal that names the solvers that can take the flow."""
-        if (reason := self.obstacle(flow)) is not None:
+        if (reason := self.refusal(flow)) is not None:
             raise Unsuitable(f"{reason} {alternatives(flow)}")
+        if isinstance(whole := self.stepped(flow), SystemFlow) and not self.takes_species(whole):
+            return Lockstep(whole, duration, self)
         # Sums through a mesh are good enough for an explicit step whose rtol is 1e-8.
         share = self.explicit * (getattr(self, "rtol", None) or 1.0) / 1e-8
         return self.discretise(placed(flow.sharpened(share), self.explicit), duration)
@@ -126,7 +155,9 @@ class Solver(ABC):
         It does not where it varies with the place of a kink or a front within its cell.
         """
         mean_field = flow.energy.mean_field
-        return mean_field.smooth and not (mean_field.steep or flow.energy.internal.capped)
+        return mean_field.smooth and not (
+            mean_field.steep or flow.energy.internal.capped or flow.eulerian
+        )
 
     def cost_in_space(self, flow: Flow) -> float:
         """The power of `in_space`'s factor with which the cost of a run grows."""
@@ -171,11 +202,11 @@ def able(flow: Flow, but: Solver | None = None, curing: Doubt = Doubt.NONE) -> l
     kinds: list[Any] = [k for k in Solver.subclasses.values() if _is_own(k) and k.rank is not None]
     kinds = [kind for kind in kinds if curing in kind.cures and not isinstance(but, kind)]
     kinds.sort(key=lambda kind: kind.rank)
-    direct = [kind.__name__ for kind in kinds if kind().obstacle(flow) is None]
+    direct = [kind.__name__ for kind in kinds if kind().refusal(flow) is None]
     return direct + [
         f"{kind.__name__} on problem.reduced()"
         for kind in kinds
-        if flow.line is not None and kind().obstacle(flow) and not kind().obstacle(flow.line)
+        if flow.line is not None and kind().refusal(flow) and not kind().refusal(flow.line)
     ]
 
 

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,6 +44,8 @@ class Frame:
         The steps that led here, if that is not the stepper's own count.
     amplified
         The mass that birth and death may have raised from a tail that the solver has cut off.
+    parts
+        The frames of a stepper's `members`.
     """
 
     measure: Measure
@@ -55,6 +58,7 @@ class Frame:
     diagnostics: dict[str, float] = field(default_factory=dict)
     steps: int | None = None
     amplified: float = 0.0
+    parts: "Sequence[Frame]" = ()
 
 
 class Observer(Saved):
@@ -106,6 +110,8 @@ class Stepper(Saved, ABC):
     narrowest_met = math.inf
     #: The radius of the smallest clump that it resolves, or 0 if it cannot tell a collapse.
     grain = 0.0
+    #: The stepper of each species, if they have their own.
+    members: "Sequence[Stepper]" = ()
 
     def __init__(self, flow: Flow, duration: float, solver: "Solver") -> None:
         self.flow, self.space, self.duration, self.solver = flow, flow.space, duration, solver
@@ -125,6 +131,20 @@ class Stepper(Saved, ABC):
     @abstractmethod
     def frame(self, time: float) -> Frame:
         """The state at `time`, which lies within the last step."""
+
+    def reported(self, time: float) -> Frame:
+        """The `frame`, with the energies of the user's measure in place of its law's."""
+        frame, flow = self.frame(time), self.flow
+        if (mass := flow.mass) == 1 and not (flow.level(time) or flow.level(0.0)):
+            return frame
+        names = "risk", "energy", "speed", "slope", "work", "error"
+        frame = replace(frame, **{name: mass * getattr(frame, name) for name in names})
+        frame.energy += flow.level(time)
+        frame.work += flow.level(time) - flow.level(0.0)
+        return frame
+
+    def reread(self) -> None:
+        """Compute again what it keeps of the energy, whose forecast of other species has changed."""
 
     def current(self) -> Measure:
         """The measure at the end of the last step. It may cost less than a frame."""

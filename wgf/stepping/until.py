@@ -86,7 +86,7 @@ class Until:
         state, seen = stepper.state(), [self.latest]
         while True:
             if (now := min(stepper.time, target)) > self.latest.time:
-                frame = stepper.frame(now)
+                frame = stepper.reported(now)
                 end = _Sample(now, self.margin(frame))
                 after, redo = stepper.state(), partial(self._again, stepper, state, step)
                 dip = self._dip(stepper, seen[-2:], end, redo, after)
@@ -105,7 +105,7 @@ class Until:
     def resume(self, stepper: Stepper, time: float) -> None:
         """Go on from the frame at this time, which is within the stepper's last step."""
         if time:
-            self.latest = _Sample(time, self.margin(stepper.frame(time)))
+            self.latest = _Sample(time, self.margin(stepper.reported(time)))
 
     def foreseen(self) -> float:
         """When the level would be crossed at the latest rate."""
@@ -138,7 +138,7 @@ class Until:
             else:
                 break
             time = a.time + _OFF_CENTRE * span
-            middle = _Sample(time, self.margin(stepper.frame(time)))
+            middle = _Sample(time, self.margin(stepper.reported(time)))
             if middle.margin == end.margin:  # Its steps land on frames, and have no interpolant.
                 middle = _Sample(time, self.margin(redo(time)))
                 stepper.restore(after)
@@ -152,7 +152,7 @@ class Until:
         stepper.restore(state)
         while stepper.time < time:
             step(time)
-        return stepper.frame(time)
+        return stepper.reported(time)
 
     def _locate(self, redo: Redo, late: float, last: Frame) -> tuple[float, Frame]:
         """Brent's method on the time. The level has been crossed in `last`, the frame at `late`."""

@@ -178,7 +178,7 @@ def convergence(
     finest = getattr(replace(solver, **best).refined(factor, only=vary), vary)
     if vary in STEPS:  # The same atoms, so that only the step differs.
         finer = [run(finest, k) for k in range(len(runs[0]))]
-    elif random and flow.line is not None and not FiniteVolume().obstacle(flow):
+    elif random and flow.line is not None and not FiniteVolume().refusal(flow):
         limit = [solve(problem, FiniteVolume(), frames)] * seeds
         return fit(vary, settings, score(limit), metric, "finite volumes")
     else:

@@ -13,7 +13,7 @@ from wgf._base.doubts import Doubt
 from wgf._base.errors import SolverError, TooLarge, Unsuitable
 from wgf.checks.watch import doubts_at, watched
 from wgf.geometry.grid import Grid
-from wgf.geometry.measures import Measure
+from wgf.geometry.measures import Measure, first_law
 from wgf.geometry.mesh import TOO_ROUGH, roughness
 from wgf.runs.accuracy import PATIENCE
 from wgf.runs.finish import Attempts
@@ -58,9 +58,9 @@ def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
         isinstance(solver, FiniteVolume) or solver.settings().get("cells") or flow.space.is_box
     ):
         return _in_several_dimensions(attempts, solver)
-    if isinstance(solver, FiniteVolume) and not (flow.diffusive or Particles().obstacle(flow)):
+    if isinstance(solver, FiniteVolume) and not (flow.diffusive or Particles().refusal(flow)):
         return attempts.run(solver, most_seconds=_COLD_GRID)
-    if isinstance(solver, FiniteVolume) or FiniteVolume().obstacle(flow) is not None:
+    if isinstance(solver, FiniteVolume) or FiniteVolume().refusal(flow) is not None:
         return attempts.run(solver)
     stepper = watched(solver.start(flow, end))
     if blind := doubts_at(stepper, stepper.frame(0.0)) & (Doubt.FEATURE | Doubt.TAILS):
@@ -78,7 +78,7 @@ def first_run(attempts: Attempts, solver: Solver) -> Trajectory:
 def _in_several_dimensions(attempts: Attempts, solver: Solver) -> Trajectory:
     """On (a, angle) the mass may gather on a curve, which a grid says that it cannot follow."""
     flow = attempts.job.flow
-    others = [other for other in (FiniteVolume(), Particles()) if not other.obstacle(flow)]
+    others = [other for other in (FiniteVolume(), Particles()) if not other.refusal(flow)]
     relied_on = not others or (type(solver) is type(others[0]) and flow.space.is_bounded)
 
     def vet(measure: Measure) -> None:
@@ -104,7 +104,7 @@ def _in_several_dimensions(attempts: Attempts, solver: Solver) -> Trajectory:
 def improved(runs: dict[str, Trajectory], attempts: Mapping[str, Attempts]) -> Comparison:
     """The comparison after refining coarse runs, and without weak ones if two others remain."""
     comparison = Comparison(runs)
-    planar = any(isinstance(run.measures[0], Grid) for run in runs.values())
+    planar = any(isinstance(first_law(run.measures[0]), Grid) for run in runs.values())
     for _ in range(1 if planar else _ROUNDS):
         finer = {name: _refined(attempts[name], runs[name]) for name in _coarse(comparison)}
         if all(run is runs[name] for name, run in finer.items()):

@@ -94,8 +94,7 @@ class Findings(NamedTuple):
 def examine(a: Trajectory, b: Trajectory) -> Findings:
     """Check two runs at the times that they share."""
     mine, theirs = _shared_frames(a, b)
-    first, second = _header(a).space, _header(b).space
-    if (settings := differences(_header(a), _header(b))) and first != second:
+    if (settings := differences(_header(a), _header(b))) and not _alike(_header(a), _header(b)):
         return Findings(Pair(*[Check(np.nan, np.nan)] * 3), None, [], [], settings)
     ceilings, distances = _ceilings(a, mine, b, theirs)
     extra = allowance(a, b), allowance(b, a)
@@ -111,6 +110,12 @@ def examine(a: Trajectory, b: Trajectory) -> Findings:
             (blurred if name in worst and name not in differ else differ).append(label)
     tightest = max(worst.values(), key=lambda t: t.gap / t.tolerance, default=None)
     return Findings(ceilings, tightest, differ, blurred, settings)
+
+
+def _alike(a: Header, b: Header) -> bool:
+    """Whether the measures of two runs have one space and the same species."""
+    names = [list(header.problem.get("species", ())) for header in (a, b)]
+    return a.space == b.space and names[0] == names[1]
 
 
 def _shared_frames(a: Trajectory, b: Trajectory) -> tuple[Array, Array]:
@@ -171,9 +176,12 @@ def same_atoms(a: Trajectory, b: Trajectory) -> bool:
     """Whether two runs move the same random atoms with no temperature, so that chance cancels."""
     headers = _header(a), _header(b)
     draws = [
-        (h.solver.get("seed"), list(h.noise_key), h.shapes.get("points"), h.space) for h in headers
+        (h.solver.get("seed"), list(h.noise_key), h.space)
+        + tuple(h.shapes.get(prefix + "points") for prefix, *_ in h.species)
+        for h in headers
     ]
-    cold = not any(h.problem.get("temperature") for h in headers)
+    problems = [own for h in headers for own in h.problem.get("species", {0: h.problem}).values()]
+    cold = not any(problem.get("temperature") for problem in problems)
     return is_sampled(a) and is_sampled(b) and cold and draws[0] == draws[1]
 
 
@@ -212,9 +220,12 @@ def _grain(a: Measure, b: Measure, extent: float) -> float:
     )
 
 
-def _comparable(run: Trajectory, index: Any, other: Trajectory, project: bool) -> Measure:
-    """A frame, on the reduced coordinate if `project`, and thinned if exact transport needs it."""
-    measure, coordinate = run.measures[index], _header(run).coordinate or _header(other).coordinate
+def _comparable(
+    run: Trajectory, index: Any, other: Trajectory, project: bool, species: int
+) -> Measure:
+    """A species' law in a frame, on the reduced coordinate if `project`, and thinned if exact transport needs it."""
+    measure = run.measures[index].laws()[species][1]
+    coordinate = _header(run).coordinate or _header(other).coordinate
     if project and coordinate and measure.coordinates > symmetry.size(coordinate):
         measure = symmetry.project(measure, coordinate, None)
     if (
@@ -224,7 +235,7 @@ def _comparable(run: Trajectory, index: Any, other: Trajectory, project: bool) -
         and not is_sampled(run)
     ):
         return binned(measure)
-    thin = measure.coordinates > 1 and is_sampled(run) and _header(other).measure != "Grid"
+    thin = measure.coordinates > 1 and is_sampled(run) and _header(other).species[0][1] != Grid
     return _part(measure, slice(_MOST_ATOMS)) if thin else measure
 
 
@@ -245,13 +256,18 @@ def _from_the_start(run: Trajectory, last: Measure) -> float:
     return w2(start, last) if isinstance(start, Measure) and start.coordinates == 1 else 0.0
 
 
-def _ceilings(a: Trajectory, mine: Array, b: Trajectory, theirs: Array) -> tuple[Pair, Array]:
-    """The three checks, and W2 on the line at each frame where it was taken."""
-    kinds = (Solver.subclasses.get(_header(run).solver_name, Solver) for run in (a, b))
-    quiet = same_atoms(a, b) and not any(kind.shares_noise for kind in kinds)
-    chance = [] if quiet else [k for k in (0, 1) if is_sampled((a, b)[k])]
+def _in_w2(
+    a: Trajectory, mine: Array, b: Trajectory, theirs: Array, chance: list[int], species: int
+) -> tuple[Array, float, bool]:
+    """For one species: W2 at each frame or NaN, its ceiling, and whether that is on a line.
+
+    The sides in `chance` are samples whose errors do not cancel.
+    """
     project = bool(chance) or _header(a).space.size != _header(b).space.size
-    frames = lambda k: (_comparable(a, mine[k], b, project), _comparable(b, theirs[k], a, project))
+    frames = lambda k: (
+        _comparable(a, mine[k], b, project, species),
+        _comparable(b, theirs[k], a, project, species),
+    )
     first, last = frames(0), frames(-1)
     flat = last[0].coordinates == 1
     some = np.unique(np.linspace(0, len(mine) - 1, _MOST_FRAMES).astype(int))
@@ -270,6 +286,18 @@ def _ceilings(a: Trajectory, mine: Array, b: Trajectory, theirs: Array) -> tuple
         + 1e-12
     )
 
+    return distances, allowed, flat
+
+
+def _ceilings(a: Trajectory, mine: Array, b: Trajectory, theirs: Array) -> tuple[Pair, Array]:
+    """The three checks, and W2 on the line at each frame where it was taken."""
+    kinds = (Solver.subclasses.get(_header(run).solver_name, Solver) for run in (a, b))
+    quiet = same_atoms(a, b) and not any(kind.shares_noise for kind in kinds)
+    chance = [] if quiet else [k for k in (0, 1) if is_sampled((a, b)[k])]
+    shares = np.array([share for share, _ in a.measures[0].laws()])
+    each = [_in_w2(a, mine, b, theirs, chance, k) for k in range(len(shares))]
+    distances, allowed = (np.sqrt(shares @ np.square([x[k] for x in each])) for k in (0, 1))
+    flat = each[0][2]
     risks = a.risk[mine], b.risk[theirs]
     noise = (
         sum(float(record_of((a, b)[side]).columns.risk_noise.max()) for side in chance)
@@ -285,7 +313,7 @@ def _ceilings(a: Trajectory, mine: Array, b: Trajectory, theirs: Array) -> tuple
         float(RISK_SHARE * change + noise + 1e-4 * np.abs(risks[0]).max() + 1e-14),
     )
     cross = _cross(a, mine[-1], b, theirs[-1], 2 * noise)
-    pair = Pair(Check(float(np.nanmax(distances)), allowed), risk, cross)
+    pair = Pair(Check(float(np.nanmax(distances)), float(allowed)), risk, cross)
     return pair, distances if flat else np.full(len(mine), np.nan)
 
 

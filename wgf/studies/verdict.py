@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from wgf.geometry.measures import atoms_in
 from wgf.runs.trajectory import Trajectory, record_of
 from wgf.studies.pairs import RISK_SHARE, Findings
 
@@ -94,7 +95,7 @@ def _weakness(run: Trajectory) -> str | None:
         return " ".join(record.causes)
     if record.errors is None:
         return None
-    if record.header.sampled and (count := len(record.measure(0).nodes()[1])) < _FEWEST_ATOMS:
+    if record.header.sampled and (count := atoms_in(record.measure(0))) < _FEWEST_ATOMS:
         return f"{count} random atoms stand for no law. Raise n."
     bar = float(np.max(record.errors.total[:, 0] - record.errors.sampling[:, 0]))
     change = max(np.ptp(run.risk), np.nan_to_num(run.balance.released[-1], posinf=0))

@@ -18,6 +18,7 @@ from wgf.terms.networks.empirical import Empirical
 from wgf.terms.networks.gaussian import NeuronPairs, OnLine
 from wgf.terms.networks.outer import TrainedOuter
 from wgf.terms.networks.transformed import Transformed
+from wgf.terms.weighted import Weighted
 
 Part = TypeVar("Part")
 
@@ -34,7 +35,7 @@ def moved(term: Functional, device: Device) -> Functional:
     """A copy of the term on this device, or the term itself if it has no form there."""
     if isinstance(term, Sum):
         return _with(term, terms=[moved(part, device) for part in term.terms])
-    if isinstance(term, TrainedOuter | Transformed):
+    if isinstance(term, TrainedOuter | Transformed | Weighted):
         return _with(term, inner=moved(term.inner, device))
     if isinstance(term, OnLine):
         return _with(term, rows=moved(term.rows, device))

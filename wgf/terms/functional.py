@@ -320,7 +320,7 @@ class Sum(Functional):
         return [part for term in self.terms for part in term.parts()]
 
     def driven_part(self) -> Functional:
-        return Sum([term for term in self.terms if term.driven])
+        return Sum([term.driven_part() for term in self.terms if term.driven])
 
     def frozen(self, time: float) -> Functional:
         return Sum([term.frozen(time) for term in self.terms], self._added)

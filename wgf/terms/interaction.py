@@ -13,7 +13,7 @@ from wgf._base.precision import adopted
 from wgf._base.threads import serial_blas
 from wgf.geometry.measures import Density
 from wgf.geometry.space import Space
-from wgf.geometry.spaces import Euclidean
+from wgf.geometry.spaces import Ball, Euclidean
 from wgf.kernels.base import Factors, Field, PairKernel
 from wgf.kernels.batches import of_a_point
 from wgf.kernels.by_distance import MaybeRadial
@@ -154,7 +154,7 @@ def two_body(U: Any, gradient: Any, space: Space, probes: Array, label: str) -> 
 def _at_each_pair(function: Pointwise, space: Space, probes: Array) -> Direct:
     if space.is_box:
         return OnRectangle(function, space, probes)
-    if isinstance(space, Euclidean) or space.is_bounded_line:
+    if isinstance(space, Ball | Euclidean) or space.is_bounded_line:
         return MaybeRadial(function, space, probes)
     return Direct(function, space)
 

@@ -1,4 +1,4 @@
-"""An internal energy int f(rho), for a user's convex f, as a table.
+"""An internal energy int f(rho), for a user's f, as a table.
 
 The table holds the energy per unit mass, g = (f(rho) - f(0)) / rho, against s = log rho. In those
 variables the entropy is a straight line and a power is an exponential, so a few panels cover
@@ -7,6 +7,7 @@ thirty decades. All else follows from its derivatives in s:
     f' = g + g',    pressure = rho f' - f + f(0) = rho g',    diffusivity = rho f'' = g' + g''.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,10 +23,22 @@ from wgf.terms.term import Term
 
 #: The table spans densities from 1e-20 to 1e12 at most, in panels this wide or narrower.
 _LOWEST, _HIGHEST, _PANEL = -46.1, 27.7, 0.5
-NO_DENSITY = "An internal energy needs a density, which atoms do not have. Use problem.energy."
+_NO_DENSITY = "An internal energy needs a density, which atoms do not have. Use problem.energy."
 
 
-class Internal(Term):
+class OfTheDensity(Term):
+    """A term that needs a density. Like the entropy, it is in the energy and not in the risk."""
+
+    convex, pairwise = True, False
+
+    def value(self, points: Array, weights: Array) -> float:
+        raise ValueError(_NO_DENSITY)
+
+    def variation(self, at: Array, points: Array, weights: Array) -> Array:
+        raise ValueError(_NO_DENSITY)
+
+
+class Internal(OfTheDensity):
     """F = int f(rho(x)) dx, whose first variation is f'(rho). It makes the mass diffuse.
 
     Like the entropy, it is part of the energy and not of the risk. It needs a density, so
@@ -36,20 +49,13 @@ class Internal(Term):
     f
         A convex function of an array of densities, such as ``lambda rho: rho**2``, with no kink
         and a finite limit at 0. It may be undefined above some density, which no run may reach.
+        Beside a `Dirichlet` it need not be convex.
     """
-
-    convex, pairwise = True, False
 
     def __init__(self, f: Callable[[Array], Any]) -> None:
         probing.require_function("f", f)
         probes = np.array([1e-3, 0.02, 0.3])
         self._table = DensityTable(_nan_if_undefined(elementwise(adopted(f, probes), probes)))
-
-    def value(self, points: Array, weights: Array) -> float:
-        raise ValueError(NO_DENSITY)
-
-    def variation(self, at: Array, points: Array, weights: Array) -> Array:
-        raise ValueError(NO_DENSITY)
 
     def _on_space(self, space: Space, probes: Array) -> "DensityTable":
         if self._table.at_zero and not space.is_bounded:
@@ -84,7 +90,7 @@ class Local(NamedTuple):
 
 
 class DensityTable:
-    """A convex f. Below the table the pressure goes on as a power; above it, g as a parabola.
+    """A user's f. Below the table the pressure goes on as a power; above it, g as a parabola.
 
     Attributes
     ----------
@@ -92,6 +98,8 @@ class DensityTable:
         f(0).
     ceiling
         The highest density at which f is known.
+    concave_at
+        A density near 1 at which f is concave, if there is one.
     """
 
     def __init__(self, f: Callable[[Array], Array]) -> None:
@@ -108,10 +116,27 @@ class DensityTable:
         self.power = float(np.log(second / first)) if min(first, second) > 0 else 1.0
         self.power = max(self.power, -1.0) or 1e-300
         self._require_no_kink(scale)
-        self._require_convex(scale)
+        self.concave_at = self._concavity(scale)
+
+    #: It is read at this multiple of a density.
+    mass = 1.0
+
+    def of_the_law(self, mass: float) -> "DensityTable":
+        """f(mass * density) / mass."""
+        table = copy.copy(self)
+        table.mass, table.at_zero, table.ceiling = mass, self.at_zero / mass, self.ceiling / mass
+        return table
+
+    def chemical_potential(self, density: Array) -> Array:
+        """That of `Local`, at half the cost."""
+        s = np.log(self.mass * density)
+        potential = np.add(*self.table(np.clip(s, self.low, self.high)))
+        if (beyond := (s < self.low) | (s > self.high)).any():
+            potential[beyond] = self(density[beyond]).chemical_potential
+        return potential
 
     def __call__(self, density: Array) -> Local:
-        s = np.log(np.maximum(density, 1e-300))
+        s = np.log(np.maximum(self.mass * density, 1e-300))
         within = np.clip(s, self.low, self.high)
         (g, slope), bend = self.table(within), self.slopes(within)[1]
         if (below := s < self.low).any():
@@ -121,26 +146,32 @@ class DensityTable:
             bend[below] = self.power * slope[below]
         if (above := np.maximum(s - self.high, 0)).any():
             g, slope = g + above * (slope + above * bend / 2), slope + above * bend
-        return Local(g, g + slope, slope, np.maximum(slope + bend, 0))
+        least = -np.inf if self.concave_at else 0.0
+        return Local(g, g + slope, slope, np.maximum(slope + bend, least))
 
     def constant(self, space: Space | None) -> float:
         """What f(0) adds to the energy of every measure on a bounded space."""
         return self.at_zero * space.volume if self.at_zero and space else 0.0
 
-    def _require_convex(self, scale: float) -> None:
+    def require_convex(self) -> None:
+        """Refuse a concave f, for a problem with no `Dirichlet`."""
+        if self.concave_at:
+            raise ValueError(
+                f"Internal's f must be convex, but it is concave: f' falls as the density rises to "
+                f"{self.concave_at:.3g}. That would be backward diffusion, whose energy has no "
+                "minimiser. Add terms.Dirichlet(strength), check the sign, or write the attraction "
+                "as an Interaction."
+            )
+
+    def _concavity(self, scale: float) -> float | None:
         """f' must not fall, beyond a millionth of the terms that it is made of."""
         edges = self.table.edges
         s = np.union1d(np.linspace(self.low, self.high, 8000), (edges[1:] + edges[:-1]) / 2)
         g, slope = self.table(s)
         fall = np.maximum.accumulate(g + slope) - (g + slope)
         concave = fall > 1e-6 * (np.abs(g) + np.abs(slope) + scale)
-        if (concave := concave & (np.diff(fall, prepend=0) > 0)).any():
-            where = np.exp(s[concave])
-            raise ValueError(
-                f"Internal's f must be convex, but it is concave: f' falls as the density rises to "
-                f"{where[np.abs(np.log(where)).argmin()]:.3g}. That would be backward diffusion, "
-                "which has no solution. Check its sign, or write the attraction as an Interaction."
-            )
+        where = s[concave & (np.diff(fall, prepend=0) > 0)]
+        return float(np.exp(where[np.abs(where).argmin()])) if len(where) else None
 
     def _require_no_kink(self, scale: float) -> None:
         """A jump in f' is an infinite diffusivity, across which no step converges."""

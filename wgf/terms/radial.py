@@ -14,7 +14,7 @@ from wgf._base.precision import adopted
 from wgf._base.tracing import Elementwise
 from wgf.geometry.measures import Cells, trusted_cells
 from wgf.geometry.space import Space
-from wgf.geometry.spaces import Circle, Euclidean, Sphere
+from wgf.geometry.spaces import Ball, Circle, Euclidean, Sphere
 from wgf.kernels.base import NO_CORRECTION, Correction
 from wgf.kernels.low_rank import compress
 from wgf.kernels.profile import Profile
@@ -68,7 +68,7 @@ class Radial(Term):
         return profile
 
     def _kernel(self, space: Space, probes: Array) -> RadialKernel:
-        bounded = space.is_bounded or isinstance(space, Sphere)
+        bounded = space.is_bounded or isinstance(space, Ball | Sphere)
         return RadialKernel(
             self._profile(_reach(space, probes), bounded), space, False, self.tolerance
         )
@@ -118,6 +118,7 @@ class Power(Radial):
     def _on_space(self, space: Space, probes: Array) -> Functional:
         term = super()._on_space(space, probes)
         flat = space.axes is not None and not any(axis.periodic for axis in space.axes)
+        flat = flat or isinstance(space, Ball)
         term.convex = term.convex or (flat and self.strength <= 0 and self.k <= 2)
         return term
 
@@ -183,6 +184,8 @@ def _reach(space: Space, probes: Array) -> float:
     """The longest distance in a bounded space, and otherwise well beyond those of the start."""
     if isinstance(space, Sphere):
         return np.pi
+    if isinstance(space, Ball):
+        return 2 * space.radius
     if space.is_bounded:
         return float(
             np.linalg.norm([(a.high - a.low) / (1 + a.periodic) for a in space.axes or ()])

@@ -26,16 +26,17 @@ from wgf.terms.traits import Traits
 
 if TYPE_CHECKING:
     from wgf.terms.internal import DensityTable
+    from wgf.terms.local import Stiffness
 
     #: A term on a space. A number is the height of a cap.
-    Bound = Functional | DensityTable | float
+    Bound = Functional | DensityTable | Stiffness | float
 
 
 class Term(Traits, ABC):
     """A term F(rho) of the energy. Subclass it, and write `value` and `variation`.
 
     Both get the measure as `points`, of shape (n,) on a line and (n, D) otherwise, and `weights`,
-    of shape (n,) and sum 1. A problem checks them against each other when it is built.
+    of shape (n,), which sum to the problem's mass. A problem checks them against each other when it is built.
     It may declare any of the `Traits` as an attribute. A `value` that is written with ``jax.numpy``
     needs no `variation`, and must then hold for weights of any sum.
 

@@ -22,7 +22,7 @@ from wgf.checks.error_bars.companions import Companions, Curves
 from wgf.checks.error_bars.refinement import Parts, error_in_time
 from wgf.flow.flow import Flow
 from wgf.geometry.laws import draw
-from wgf.geometry.measures import Atoms, trusted_atoms
+from wgf.geometry.measures import Atoms, atoms_in, trusted_atoms
 from wgf.stepping.solver import Solver
 
 STANDARD_ERRORS = 4
@@ -121,20 +121,25 @@ def _plan(flow: Flow, solver: Any, count: int) -> _Plan:
     size = max(count // _SMALLER, min(count // 3, _ENOUGH))
     if size < 5:  # A few atoms are judged by more of them.
         size = max(3 * count, 16)
-    start = flow.start
-    if not (isinstance(start, Atoms) and len(start.weights) == count):
+    given = lambda member: isinstance(member.start, Atoms) and len(member.start.weights) == count
+    if not any(map(given, flow.members)):
         return _Plan(flow, solver.in_space(size / count), size / count, True)
     # The start is these atoms, which every replica shares: copies of them, or one subsample.
-    if size < count:
-        points, weights = draw(start, size, np.random.default_rng(0)), np.full(size, 1 / size)
-    else:
-        copies = -(-size // count) if flow.brownian else 1
-        points = np.repeat(start.points, copies, axis=0)
-        weights = np.repeat(start.weights, copies) / copies
-    flow = replace(flow, start=trusted_atoms(points, weights, start.space))
-    share = len(weights) / count
-    resized = replace(solver, n=len(weights)) if "n" in solver.settings() else solver
-    return _Plan(flow, resized, share, share > 1)
+    copies = -(-size // count) if flow.brownian else 1
+    size = size if size < count else copies * count
+
+    def resized(member: Flow) -> Flow:
+        if not (isinstance(start := member.start, Atoms) and given(member)):
+            return member
+        if size < count:
+            points, weights = draw(start, size, np.random.default_rng(0)), np.full(size, 1 / size)
+        else:
+            points = np.repeat(start.points, copies, axis=0)
+            weights = np.repeat(start.weights, copies) / copies
+        return replace(member, start=trusted_atoms(points, weights, start.space))
+
+    solver = replace(solver, n=size) if "n" in solver.settings() else solver
+    return _Plan(flow.each(resized), solver, size / count, size > count)
 
 
 def _with_own_noise(
@@ -184,7 +189,7 @@ def _scatter_in_w2(replicas: list[Curves], share: float) -> tuple[Array, Doubt]:
         return np.full(count, np.nan), Doubt.NONE
     frames, pairs = np.array(sorted(measures)), pairwise(replicas)
     distances = np.sqrt(np.mean([a.distances(b)[frames] ** 2 for a, b in pairs], axis=0))
-    widest, size = max(measures[k].spread() for k in frames), len(measures[0].nodes()[1])
+    widest, size = max(measures[k].spread() for k in frames), atoms_in(measures[0])
     parted = size >= _ENOUGH and distances.max() > (0.3 + 2 * size**-0.25) * widest
     bars = 2 * distances * max(share**0.25, share**0.5)
     after = np.minimum(frames.searchsorted(np.arange(count)), len(frames) - 1)

@@ -1,6 +1,6 @@
 """Errors that a run's companions share, and that are therefore estimated from the run itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -8,8 +8,9 @@ from wgf._base.checks import Array
 from wgf.checks.barriers import low_ground
 from wgf.checks.error_bars.refinement import Parts
 from wgf.files.record import Record
+from wgf.flow.flow import Flow
 from wgf.geometry.grid import Grid
-from wgf.geometry.measures import Atoms, Density, trusted_atoms
+from wgf.geometry.measures import Atoms, Density, Measure, first_law, trusted_atoms
 from wgf.geometry.mesh import TOO_ROUGH, roughness
 from wgf.geometry.transport import w2
 from wgf.stepping.job import Job
@@ -28,9 +29,9 @@ def with_shared_errors(
     parts: Parts, job: Job, solver: Solver, record: Record, frames: Array
 ) -> Parts:
     """The parts at these frames of a deterministic run, with those errors added."""
-    first, space, time = record.measure(0), parts.space.copy(), parts.time.copy()
+    first, space, time = first_law(record.measure(0)), parts.space.copy(), parts.time.copy()
     at_frames = np.ix_(range(len(frames)), [*range(width := len(record.header.quantities)), -1])
-    if isinstance(first, Density) and "masses" in record.header.shapes and record.constants:
+    if isinstance(first, Density) and all(name.endswith("masses") for name in record.header.shapes):
         space[at_frames] = np.maximum(space[at_frames], _within_a_cell(job, record, frames))
     start = job.flow.start_time
     settings, values = solver.settings(), np.nan_to_num(record.values, posinf=0)
@@ -74,25 +75,36 @@ def _within_a_cell(job: Job, record: Record, frames: Array) -> Array:
     A spike's error depends on where in its cell it should be, which follows no power law.
     """
     changes = np.zeros((len(frames), len(record.header.quantities) + 1))
-    observables = {**job.flow.observables, **job.observables}
+    observables, flow = {**job.flow.observables, **job.observables}, job.flow
+    readers = [observables[name] for name in record.header.quantities[2:]]
     for k, time in enumerate(record.columns.time[frames].tolist()):
-        assert isinstance(cells := record.measure(frames[k]), Density)
-        masses = cells.masses
-        spikes = np.minimum(masses, rough := roughness(masses))
-        if rough.sum() < TOO_ROUGH:  # A smooth density may still have a spike that has just begun.
-            spikes[rough < masses / 2] = 0
-        if spikes.sum() < 2e-3:
-            continue
-        form = job.flow.energy.risk_terms.on(cells)
-        risk, psi = form(masses, time)
-        readers = [observables[name] for name in record.header.quantities[2:]]
-        for other in _with_spikes_moved(cells, spikes):
-            gaps = [abs(form(np.where(psi == np.inf, 0.0, other.masses), time)[0] - risk)] * 2
-            gaps += [abs(read(other) - read(cells)) for read in readers]
-            changes[k] = np.maximum(
-                changes[k], [*gaps, w2(other, cells) if masses.ndim == 1 else 0]
-            )
+        whole = record.measure(frames[k])
+        for member, cells, rebuilt in _species(flow, whole):
+            assert isinstance(cells, Density)
+            masses = cells.masses
+            spikes = np.minimum(masses, rough := roughness(masses))
+            if rough.sum() < TOO_ROUGH:  # A smooth density may have a spike that has just begun.
+                spikes[rough < masses / 2] = 0
+            if spikes.sum() < 2e-3:
+                continue
+            form = member.energy.risk_terms.on(cells)
+            risk, psi = form(masses, time)
+            for other in _with_spikes_moved(cells, spikes):
+                gap = abs(form(np.where(psi == np.inf, 0.0, other.masses), time)[0] - risk)
+                gaps = [member.mass * gap] * 2
+                gaps += [abs(read(rebuilt(other)) - read(whole)) for read in readers]
+                gaps += [w2(other, cells) if masses.ndim == 1 else 0]
+                changes[k] = np.maximum(changes[k], gaps)
     return changes
+
+
+def _species(
+    flow: Flow, whole: Measure
+) -> Iterator[tuple[Flow, Measure, Callable[[Measure], Measure]]]:
+    """Each one's flow among the others, its law, and the whole with another law in its place."""
+    laws = flow.laws_of(whole)
+    for k, member in enumerate(flow.held(whole)):
+        yield member, laws[k], lambda law, k=k: flow.assembled([*laws[:k], law, *laws[k + 1 :]])  # type: ignore[misc]
 
 
 def _with_spikes_moved(cells: Density, spikes: Array) -> Iterator[Density]:
@@ -111,16 +123,15 @@ def _with_spikes_moved(cells: Density, spikes: Array) -> Iterator[Density]:
 
 def _ranges(job: Job, record: Record) -> Array:
     """How much each quantity changes for a unit of mass that is carried from well to well."""
-    measure = record.measure(len(record.table) - 1)
-    energy = job.flow.energy.at(record.columns.time[-1])
-    (x, weights), places = measure.nodes(), low_ground(energy, job.flow.space, measure)
-    share, observables = 1e-3, {**job.flow.observables, **job.observables}
-    weights = np.append((1 - share) * weights, share)
-    mixtures = [trusted_atoms(np.append(x, place), weights, measure.space) for place in places]
-    rates = [
-        np.ptp([observables[name](mixture) for mixture in mixtures]) / share
-        for name in record.header.quantities[2:]
-    ]
-    heights = np.ptp(energy.psi(places, measure))
-    # An empty well is worth several T of entropy.
-    return np.array([heights, heights + 10 * energy.internal.temperature, *rates, np.ptp(places)])
+    observables, found = {**job.flow.observables, **job.observables}, []
+    readers = [observables[name] for name in record.header.quantities[2:]]
+    for member, law, rebuilt in _species(job.flow, record.measure(len(record.table) - 1)):
+        energy, share = member.energy.at(record.columns.time[-1]), 1e-3
+        (x, weights), places = law.nodes(), low_ground(energy, member.space, law)
+        weights = np.append((1 - share) * weights, share)
+        others = [rebuilt(trusted_atoms(np.append(x, at), weights, law.space)) for at in places]
+        rates = [np.ptp([read(other) for other in others]) / share for read in readers]
+        # An empty well is worth several T of entropy.
+        heights = np.ptp(energy.psi(places, law)) + np.array([0, 10 * energy.internal.temperature])
+        found.append([*member.mass * heights, *rates, np.ptp(places)])
+    return np.max(found, axis=0)

@@ -1,15 +1,18 @@
 """The resting densities of a family of problems: a bifurcation diagram."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from wgf._base import checks
 from wgf._base.errors import AccuracyError, SolverError, warn
 from wgf._base.threads import serial_blas
+from wgf.flow.flow import Flow
 from wgf.flow.problem import Problem
 from wgf.geometry.measures import Atoms
 from wgf.geometry.mesh import roughness
+from wgf.rest.branches.charts import ChartedEquations, ChartedFamily
 from wgf.rest.branches.equations import Equations, Point
 from wgf.rest.branches.family import Family, Flows
 from wgf.rest.branches.result import Branches
@@ -17,6 +20,8 @@ from wgf.rest.branches.search import MOST_ARCS, Diagram
 from wgf.rest.resolving import needed_counts
 
 _MOST_CELLS = 100_000
+#: The terms for each species, where there is no Gibbs map.
+_MODES = 32, 64, 128
 
 
 def branches(
@@ -63,8 +68,8 @@ def branches(
     flows(high)
     if chosen := cells is None:
         cells = 2400 if terms.quadratic and not terms.pairwise else 1200
-        cells = cells if flows(high).energy.internal.linear else 600
-    most = 6000 if terms.pairwise else _MOST_CELLS
+        cells = cells if flows(high).energy.internal.linear and not _is_charted(flows(low)) else 600
+    most = 6000 if terms.pairwise or _is_charted(flows(low)) else _MOST_CELLS
     if not 32 <= (cells := checks.integer(cells, "cells")) <= most:
         raise ValueError(f"cells must be from 32 to {most:,} here, but it is {cells:,}.")
     with serial_blas(), np.errstate(all="ignore"):
@@ -85,11 +90,32 @@ def branches(
     return Branches(diagram)
 
 
+def _is_charted(flow: Flow) -> bool:
+    return flow.needs_a_model or flow.members != [flow]
+
+
+def _charted(flows: Flows, low: float, high: float, cells: int, starts: int) -> Diagram:
+    """The series is lengthened until it holds the states."""
+    if not (space := flows(low).space).is_bounded_line:
+        raise ValueError(f"For this problem branches needs an Interval or a Circle, not {space}.")
+    for modes in _MODES:
+        edges, modes = np.linspace(*space.ends, cells + 1), min(modes, cells // 8 * 2)
+        equations: Any = ChartedEquations(ChartedFamily(flows, low, high, edges, modes))
+        diagram = Diagram(equations, starts)
+        if diagram.arcs and max(map(equations.misplaced, _ends(diagram))) < 2e-3:
+            return diagram
+    raise AccuracyError(
+        f"branches cannot vouch for its states: they have a front, or are too sharp for a series of "
+        f"{modes} terms. Narrow the span, or give each species some temperature."
+    )
+
+
 def _on_a_wide_enough_grid(
     flows: Flows, low: float, high: float, cells: int, starts: int
 ) -> Diagram:
     """On the whole line, the grid is widened until no state feels its ends."""
-    flow = flows(low)
+    if _is_charted(flow := flows(low)):
+        return _charted(flows, low, high, cells, starts)
     ends = np.array(flow.space.ends)
     if not (bounded := flow.space.is_bounded_line):
         start, rng = flow.start, np.random.default_rng(0)
@@ -114,7 +140,7 @@ def _on_a_wide_enough_grid(
 def _ends(diagram: Diagram) -> list[Point]:
     """Of each arc, the two ends and the middle."""
     rows = [arc.rows[k] for arc in diagram.arcs for k in (0, len(arc.rows) // 2, -1)]
-    return [Point(diagram.equations, y) for y in rows]
+    return [diagram.equations.point(y) for y in rows]
 
 
 def _too_narrow(diagram: Diagram) -> tuple[str, int] | None:
@@ -124,8 +150,8 @@ def _too_narrow(diagram: Diagram) -> tuple[str, int] | None:
     needed = max(needed_counts(member.flow, family.cells)[0] for member in family.members)
     if needed > count:
         return "V or U has a feature that is narrower than they are", int(needed)
-    worst = max(_ends(diagram), key=lambda point: roughness(point.masses).sum())
-    if (rough := roughness(worst.masses).sum() / 0.03) > 1:
+    sharpness = lambda point: max(roughness(x).sum() for x in np.atleast_2d(point.masses))
+    if (rough := sharpness(worst := max(_ends(diagram), key=sharpness)) / 0.03) > 1:
         return f"a state at {family.value(worst.share):.4g} is too narrow", int(
             2 * count * rough**0.5
         )
@@ -136,8 +162,7 @@ def _doubts(diagram: Diagram, vouched: bool) -> list[str]:
     equations, family, doubts = diagram.equations, diagram.equations.family, []
     points = _ends(diagram)
     for point in points:
-        psi = family.mixed(point.share, lambda member, p=point: member.psi(p.masses))  # type: ignore[misc]
-        if (gap := np.abs(equations.resting(psi, point.share).masses - point.masses).sum()) > 2e-3:
+        if (gap := equations.misplaced(point)) > 2e-3:
             doubts.append(
                 f"A state at {family.value(point.share):.4g} has {100 * gap:.2g}% of its mass out "
                 "of place, since U has finer detail than is kept. Narrow the space or the span."

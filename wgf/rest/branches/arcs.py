@@ -60,7 +60,7 @@ class Arc:
 
 def between(a: Point, b: Array, share: float) -> Point | None:
     """The point of the branch at this share of the way from `a` to the unknowns `b`."""
-    return Point(a.equations, a.y + share * (b - a.y)).corrected(a.metric @ (b - a.y))
+    return a.equations.point(a.y + share * (b - a.y)).corrected(a.metric @ (b - a.y))
 
 
 def _step(here: _Place, length: float) -> _Place:
@@ -69,7 +69,7 @@ def _step(here: _Place, length: float) -> _Place:
     last = abs(room) < 1.3 * length
     guess = point.y + (room if last else length) * tangent
     guess[-1] = round(guess[-1]) if last else guess[-1]
-    found = Point(point.equations, guess).corrected(None if last else point.metric @ tangent, 8)
+    found = point.equations.point(guess).corrected(None if last else point.metric @ tangent, 8)
     if (
         found is None
         or point.length(found.y - guess) > 0.2 * length
@@ -109,7 +109,7 @@ def _critical(a: _Place, b: _Place) -> Critical:
     y = a.point.y + share * (b.point.y - a.point.y)
     if a.turns_before(b):  # The parameter is a parabola there.
         y[-1] = a.point.share + before * share * a.point.length(b.point.y - a.point.y) / 2
-    return Critical(Point(a.point.equations, y), is_fold, a.tangent)
+    return Critical(a.point.equations.point(y), is_fold, a.tangent)
 
 
 def _clearance(before: Point, point: Point) -> float:
@@ -163,7 +163,7 @@ def crossing(a: Point, b: Array, share: float) -> Point:
     from scipy.optimize import brentq
 
     def at(way: float) -> Point:
-        chord = Point(a.equations, a.y + way * (b - a.y))
+        chord = a.equations.point(a.y + way * (b - a.y))
         return (0 < way < 1 and between(a, b, way)) or chord
 
     if a.share == b[-1]:

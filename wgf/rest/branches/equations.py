@@ -70,6 +70,15 @@ class Equations:
         total = np.where(family.open, weights @ family.references + psi, np.inf)
         return gibbs(family.internal(share), total, family.cells)
 
+    def point(self, y: Array) -> "Point":
+        """That at these unknowns."""
+        return Point(self, y)
+
+    def misplaced(self, point: "Point") -> float:
+        """The mass that the part of Psi outside the basis would move."""
+        psi = self.family.mixed(point.share, lambda member: member.psi(point.masses))
+        return float(np.abs(self.resting(psi, point.share).masses - point.masses).sum())
+
     def near(self, masses: Array, share: float) -> "Point":
         """The point whose Psi these masses produce."""
         return Point(self, np.append(self.induced(masses, share), share))
@@ -127,7 +136,7 @@ class Point:
     def jacobian(self) -> Array:
         """Of the residual in y."""
         ahead, behind = (
-            Point(self.equations, np.append(self.y[:-1], self.share + h)).residual
+            self.equations.point(np.append(self.y[:-1], self.share + h)).residual
             for h in (1e-6, -1e-6)
         )
         square = np.eye(len(self.residual)) + self.coupling @ self.response
@@ -188,7 +197,7 @@ class Point:
         return newton(self, step, _SOLVED, steps)
 
     def moved(self, change: Array) -> "Point":
-        return Point(self.equations, self.y + change)
+        return self.equations.point(self.y + change)
 
     def slid(self) -> "Point | None":
         """A state at whatever share least squares leads to from here, if it leads to one.
@@ -197,7 +206,7 @@ class Point:
         """
         from scipy.optimize import least_squares
 
-        at = lru_cache(2)(lambda *y: Point(self.equations, np.array(y)))
+        at = lru_cache(2)(lambda *y: self.equations.point(np.array(y)))
         scales = np.append(np.full(len(self.y) - 1, 1 / self.capacities.sum()), 0.05)
         low, high = (np.append(np.full(len(self.y) - 1, x * np.inf), x > 0) for x in (-1, 1))
         try:
@@ -217,7 +226,9 @@ class Point:
 
     def is_same(self, other: "Point", tolerance: float = 1e-4) -> bool:
         """Whether the two densities agree, up to a rotation if that changes no energy."""
-        spectra = np.fft.rfft([self.masses, other.masses])
+        rows = (np.atleast_2d(point.masses) for point in (self, other))
+        # The sum of the species tells how they lie to each other.
+        spectra = np.fft.rfft([np.vstack([x, x.mean(0)]) for x in rows])
         if self.equations.periodic and self.equations.invariant:
             spectra = np.abs(spectra)
         return bool(np.abs(spectra[0] - spectra[1]).max() < tolerance)

@@ -16,19 +16,15 @@ from wgf._base.checks import Array
 from wgf.flow.flow import Flow
 from wgf.flow.internal_energy import InternalEnergy
 from wgf.flow.problem import Problem, as_flow
-from wgf.geometry.measures import Cells, trusted_cells
+from wgf.geometry.measures import Cells, Measure, trusted_cells
+from wgf.geometry.mixture import Mixture
+from wgf.numerics.piecewise import lagrange
 from wgf.terms.functional import CellForm
 from wgf.terms.internal import DensityTable, Local
 
 _MOST_NODES, _MOST_HALVINGS, _TOLERANCE = 14, 12, 1e-8
 #: The scan calls the family at this many values; or if U has a kink and is slow to build, these.
 _SCANNED, _SCANNED_SLOWLY = 32, 4
-
-
-def _lagrange(nodes: Array, x: float) -> Array:
-    """The weights with which values at the nodes give their polynomial at x."""
-    own = np.eye(len(nodes))
-    return np.prod(np.where(own, 1.0, x - nodes) / (nodes[:, None] - nodes + own), axis=1)
 
 
 class Flows:
@@ -57,7 +53,10 @@ class Flows:
                     f"family must keep its space, but it is {first.space} at {other:g} and "
                     f"{flow.space} at {value:g}. Give every problem one space that holds them all."
                 )
-        if not flow.diffusive or flow.energy.internal.capped:
+        if (
+            not all(flow.eulerian or m.diffusive for m in flow.members)
+            or flow.energy.internal.capped
+        ):
             raise ValueError(
                 f"branches follows densities that diffuse and have no Cap, and the problem at "
                 f"{value:g} is not such. Keep the temperature above 0 throughout the span."
@@ -107,7 +106,7 @@ class Family:
     def __init__(self, flows: Flows, low: float, high: float, edges: Array) -> None:
         self.flows, self.low, self.high = flows, low, high
         even = trusted_cells(edges, np.full(len(edges) - 1, 1 / (len(edges) - 1)), flows(low).space)
-        self.open = np.isfinite(flows(low).energy.mean_field.on(even)(even.masses, 0.0)[1])
+        self.open = self._open(even)
         self.cells: Cells = even.with_masses(self.open / self.open.sum())
         self.members: list[Member] = []
         self.pieces: list[_Piece] = []
@@ -115,6 +114,12 @@ class Family:
         count = _SCANNED_SLOWLY if flows(low).energy.mean_field.pairwise else _SCANNED
         self._scan = [self.value((k + 0.4384) / count) for k in range(count)]
         self._cover(low, high, 0)
+        self._prepare()
+
+    def _open(self, even: Cells) -> Array:
+        return np.isfinite(self.flows(self.low).energy.mean_field.on(even)(even.masses, 0.0)[1])
+
+    def _prepare(self) -> None:
         self.internal = lru_cache(8)(self._internal)
         self.references = np.nan_to_num([m.reference for m in self.members], posinf=0.0)
 
@@ -137,7 +142,7 @@ class Family:
         value, weights = self.value(share), np.zeros(len(self.members))
         piece = next((piece for piece in self.pieces if value <= piece.high), self.pieces[-1])
         nodes = np.array([self.members[k].value for k in piece.members])
-        weights[piece.members] = _lagrange(nodes**piece.power, value**piece.power)
+        weights[piece.members] = lagrange(nodes**piece.power, value**piece.power)
         return weights
 
     def mixed(self, share: float, quantity: Callable[[Member], Any]) -> Any:
@@ -154,6 +159,27 @@ class Family:
             exponent=first.exponent + weights @ [part.exponent - first.exponent for part in parts],
             tables=tuple(_Weighted(t, w) for w, p in zip(weights, parts) if w for t in p.tables),
         )
+
+    def state_of(self, member: Member, point: Any) -> Measure:
+        """A point of the diagram as a measure of one member's flow."""
+        return self.cells.with_masses(point.masses)
+
+    def energies(self, member: Member, state: Any) -> tuple[float, float]:
+        """The risk and the energy of such a measure."""
+        energy = member.flow.energy
+        risk, value = (
+            terms.constant + terms.on(state)(state.masses, 0.0)[0]
+            for terms in (energy.risk_terms, energy.mean_field)
+        )
+        return risk, value + energy.internal.value(state)
+
+    def state(self, point: Any) -> Measure:
+        """A point as the user gets it."""
+        totals = self.mixed(point.share, lambda m: np.array([x.mass for x in m.flow.members]))
+        rows = point.masses.reshape(len(totals), -1)
+        parts = [self.cells.with_masses(x).scaled(float(f"{M:.12g}")) for x, M in zip(rows, totals)]
+        names = getattr(self.members[0].flow, "species", None)
+        return Mixture(dict(zip(names, parts))) if names else parts[0]
 
     def stations(self, shares: Sequence[float]) -> list[float]:
         """Besides these shares, where the problem turns back or changes fast with the parameter.
@@ -212,7 +238,7 @@ class Family:
             member.reference[self.open],
             member.psi(trial.masses),
             np.array([internal.temperature]),
-            np.array([internal.exponent]),
+            np.array([internal.exponent, flow.mass]),
             tables.chemical_potential,
             np.array([flow.energy.mean_field.constant, form(trial.masses, 0.0)[0], 1.0]),
             np.array([1.0, *(observe(trial) for observe in flow.observables.values())]),
@@ -243,7 +269,7 @@ class Family:
         self._cover((low + high) / 2, high, halvings + 1)
 
     def _predicts(self, values: list[float], power: int, trial: float) -> bool:
-        weights = _lagrange(np.array(values) ** power, trial**power)
+        weights = lagrange(np.array(values) ** power, trial**power)
         known, truth = [self._member(value)[1] for value in values], self._member(trial)[1]
         size = max(np.abs(mark).max() for marks in known for mark in marks[:3])
         floors = 1e-12 * size * np.array([1, 1, 0, 0, 0, 1, 0])  # The round-off in Psi.

@@ -9,7 +9,7 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.checks import Array
 from wgf._base.threads import serial_blas
-from wgf.geometry.measures import Cells
+from wgf.geometry.measures import Measure
 from wgf.plots import bifurcations
 from wgf.rest.branches.equations import Point
 from wgf.rest.branches.family import Member
@@ -52,7 +52,7 @@ class Branches:
             f"Branch points: {listed(self.branch_points)}. A search may miss a branch."
         )
 
-    def at(self, value: float, *, stable: bool | None = None) -> list[Cells]:
+    def at(self, value: float, *, stable: bool | None = None) -> list[Measure]:
         """Every state found at a value of the parameter, by increasing mean or order.
 
         With `stable`, only those that are stable, or only those that are not. States that differ
@@ -65,7 +65,7 @@ class Branches:
         with serial_blas():
             found = self._diagram.at(self._family.share(value))
         points = [point for point, index in found if (index == 0) in wanted]
-        return [self._cells(point) for point in sorted(points, key=self._default[1])]
+        return [self._family.state(point) for point in sorted(points, key=self._default[1])]
 
     def curves(self, observable: Any = None) -> list[tuple[Array, Array, bool]]:
         """The pieces of the diagram: values of the parameter, of the observable, and if stable.
@@ -76,7 +76,7 @@ class Branches:
         observe, equations, pieces = self._observer(observable)[1], self._diagram.equations, []
         for arc in self._diagram.arcs:
             values = np.array([self._family.value(y[-1]) for y in arc.rows])
-            heights = np.array([observe(Point(equations, y)) for y in arc.rows])
+            heights = np.array([observe(equations.point(y)) for y in arc.rows])
             stable = np.equal(arc.indices, 0)
             cuts = [0, *np.flatnonzero(np.diff(stable)) + 1, len(stable)]
             pieces += [
@@ -99,18 +99,15 @@ class Branches:
         ]
         return bifurcations.diagram(self.curves(observable), marks, name, ax)
 
-    def _cells(self, point: Point) -> Cells:
-        return self._family.cells.with_masses(point.masses)
-
     @cached_property
     def _default(self) -> _Observer:
         """The first observable that is not constant across the diagram."""
         equations = self._diagram.equations
         candidates = [self._observer(name) for name in self._family.members[0].flow.observables]
         if equations.periodic:
-            harmonic = lambda k: lambda point: float(abs(np.fft.rfft(point.masses)[k]))
+            harmonic = lambda k: lambda point: float(abs(np.fft.rfft(point.masses)[..., k]).max())
             candidates[1:1] = [(f"order of harmonic {k}", harmonic(k)) for k in range(1, 13)]
-        points = [Point(equations, y) for arc in self._diagram.arcs for y in arc.rows[::4]]
+        points = [equations.point(y) for arc in self._diagram.arcs for y in arc.rows[::4]]
         varying = (c for c in candidates if np.ptp([c[1](point) for point in points]) > 1e-6)
         return next(varying, self._observer("energy"))
 
@@ -119,24 +116,23 @@ class Branches:
             return self._default
         if callable(observable):
             name = getattr(observable, "__name__", "<lambda>").replace("<lambda>", "observable")
-            return name, lambda point: _applied(observable, self._cells(point))
+            return name, lambda point: _applied(observable, self._family.state(point))
         names = [*self._family.members[0].flow.observables, "energy", "risk"]
         name = observable
         if not (isinstance(name, str) and name in names):
             name = checks.choice(name, "observable", names)
 
-        def of(member: Member, cells: Cells) -> float:
-            energy = member.flow.energy
-            if name in member.flow.observables:
-                return member.flow.observables[name](cells)
-            terms = energy.risk_terms if name == "risk" else energy.mean_field
-            value = terms.constant + terms.on(cells)(cells.masses, 0.0)[0]
-            return value if name == "risk" else value + energy.internal.value(cells)
+        def of(member: Member, point: Point) -> float:
+            flow, state = member.flow, self._family.state_of(member, point)
+            if name in flow.observables:
+                return flow.observables[name](state)
+            risk, energy = self._family.energies(member, state)
+            return flow.mass * risk if name == "risk" else flow.mass * energy + flow.level(0.0)
 
-        return name, lambda p: self._family.mixed(p.share, lambda m: of(m, self._cells(p)))
+        return name, lambda p: self._family.mixed(p.share, lambda member: of(member, p))
 
 
-def _applied(function: Callable[[Any], Any], cells: Cells) -> float:
+def _applied(function: Callable[[Any], Any], cells: Measure) -> float:
     """A function of points or of a state, as one number. A complex one gives its modulus."""
     try:
         value = cells.expect(function)

@@ -38,7 +38,7 @@ class Diagram:
         for arc in self.arcs:
             for a, b, index in zip(arc.rows, arc.rows[1:], arc.indices):
                 if min(a[-1], b[-1]) <= share <= max(a[-1], b[-1]):
-                    point = crossing(Point(self.equations, a), b, share)
+                    point = crossing(self.equations.point(a), b, share)
                     if not any(point.is_same(other) for other, _ in found):
                         found.append((point, index))
         return found
@@ -64,13 +64,13 @@ class Diagram:
             attempt(guess := self.equations.near(masses, share))
             attempt(self._relaxed(guess))
         for a, b in list(combinations(known, 2))[:starts]:  # A pass lies between two valleys.
-            attempt(Point(self.equations, (a.y + b.y) / 2))
+            attempt(self.equations.point((a.y + b.y) / 2))
         self._stalled += sorted(stalled, key=lambda point: point.defect)[: max(starts // 4, 1)]
 
     def _starts(self, count: int) -> Iterator[Array]:
         """The problem's own, the even density, single bumps across the grid, and mixtures."""
         family, rng = self.equations.family, self.rng
-        if isinstance(start := family.members[0].flow.start, Line):
+        if isinstance(start := family.members[0].flow.members[0].start, Line):
             own = start.masses(family.cells.edges) * family.open + 1e-300
             yield own / own.sum()
         yield family.cells.masses
@@ -89,20 +89,21 @@ class Diagram:
         for _ in range(40):
             if not np.isfinite(point.residual).all():
                 break
-            point = Point(self.equations, point.y - 0.7 * np.append(point.residual, 0))
+            point = self.equations.point(point.y - 0.7 * np.append(point.residual, 0))
         return point
 
     def _centred(self, point: Point | None) -> Point | None:
         """Of a state's shifts: the one in the middle, or whose longest wave peaks at 0."""
         if point is None or point.shift is None:
             return point
-        count, spectrum = len(point.masses), np.fft.rfft(point.masses)
+        count, spectrum = point.masses.shape[-1], np.fft.rfft(point.masses)
         if self.equations.periodic:
-            wave = 1 + int((np.abs(spectrum[1:]) > 1e-6 * np.abs(spectrum[1:]).max()).argmax())
-            angle = np.angle(spectrum[wave]) / wave - np.pi / count
+            waves = np.atleast_2d(spectrum)[:, 1:].T  # The first species with the longest leads.
+            first = int((np.abs(waves) > 1e-6 * np.abs(waves).max()).argmax())
+            angle = np.angle(waves.ravel()[first]) / (1 + first // waves.shape[1]) - np.pi / count
         else:
             angle = 2 * np.pi * ((count - 1) / 2 - point.masses @ np.arange(count)) / count
-        masses = np.fft.irfft(spectrum * np.exp(-1j * angle * np.arange(len(spectrum))), count)
+        masses = np.fft.irfft(spectrum * np.exp(-1j * angle * np.arange(spectrum.shape[-1])), count)
         return self.equations.near(masses, point.share).corrected()
 
     def _add(self, arc: Arc) -> None:
@@ -145,7 +146,7 @@ class Diagram:
         """A state a short step from a branch point, in about this direction."""
         room = min(origin.share, 1 - origin.share) / (abs(way[-1]) + 1e-300)
         for length in min(LONGEST_STEP / 6, room / 2) * np.array([1, 0.2]):
-            guess = Point(self.equations, origin.y + length * way)
+            guess = self.equations.point(origin.y + length * way)
             point = guess.corrected(origin.metric @ way)
             if point and origin.length(point.y - origin.y) < 2 * length and 0 < point.share < 1:
                 return self._centred(point) if origin.shift is None else point
@@ -156,7 +157,7 @@ class Diagram:
         for arc in self.arcs:
             rows = np.array(arc.rows)
             for row in rows[np.abs(rows[:, -1] - point.share) < 1e-4]:
-                if point.is_same(Point(self.equations, row), 3e-3):
+                if point.is_same(self.equations.point(row), 3e-3):
                     return True
         return self._is_known(point) or np.abs(point.curvatures[0]).min() < 1e-7
 

@@ -8,7 +8,7 @@ from wgf._base.threads import serial_blas
 from wgf.flow.flow import Flow
 from wgf.flow.problem import Problem, as_flow
 from wgf.geometry.measures import Atoms, Density, Measure
-from wgf.rest.stability import atoms, densities
+from wgf.rest.stability import atoms, densities, species
 from wgf.rest.stability.spectrum import Spectrum
 
 
@@ -24,17 +24,18 @@ class Stability:
         The estimated error of each rate.
     modes
         For a density, changes of ``state.masses``, whose absolute values have sum 1. For atoms,
-        displacements of ``state.points``, of length 1 in the flow's metric.
+        displacements of ``state.points``, of length 1 in the flow's metric. With species, a dict.
     state
         The density as it was given; or the atoms, with those that coincide merged, and then each
         as two halves, which a mode may part.
     """
 
-    def __init__(self, spectrum: Spectrum) -> None:
+    def __init__(self, spectrum: Spectrum, flow: Flow) -> None:
+        self._mass = flow.mass
         self.rates: Array = spectrum.rates
         self.errors: Array = spectrum.errors
         self.modes: Array = spectrum.modes
-        self.state: Measure = spectrum.state
+        self.state: Measure = flow.in_full(spectrum.state)
         self._perturbed = spectrum.perturbed
 
     @property
@@ -56,7 +57,8 @@ class Stability:
         mode = checks.integer(mode, "mode", least=0)
         if mode >= len(self.rates):
             raise ValueError(f"mode is {mode}, but there are {len(self.rates)}, counted from 0.")
-        return self._perturbed(mode, checks.number(size, "size"))
+        size = checks.number(size, "size") / (1 if isinstance(self.state, Atoms) else self._mass)
+        return self._perturbed(mode, size).scaled(self.state.mass)
 
     def __repr__(self) -> str:
         listed = ", ".join(
@@ -120,17 +122,19 @@ def stability_of(
     split: bool = True,
 ) -> Stability:
     """`stability`, for arguments that have been checked."""
-    if flow.energy.internal.capped:
+    if any(member.energy.internal.capped for member in flow.members):
         raise ValueError(
             "stability cannot linearise a Cap, whose pressure is not a function of the density. "
             "Stand in for it with a steep diffusion, such as exponent=20, or use certify."
         )
+    if flow.needs_a_model or flow.members != [flow]:
+        return Stability(species.linearised(flow, state, count, tolerance, cells), flow)
     if isinstance(state, Density):
-        return Stability(densities.linearised(flow, state, count, tolerance, cells))
+        return Stability(densities.linearised(flow, state, count, tolerance, cells), flow)
     if flow.diffusive:
         raise ValueError(
             "With diffusion, atoms are never at rest, so stability needs a density. Take one from "
             "wgf.stationary, wgf.branches or FiniteVolume."
         )
     assert isinstance(state, Atoms)
-    return Stability(atoms.linearised(flow.sharpened(0), state, count, tolerance, split))
+    return Stability(atoms.linearised(flow.sharpened(0), state, count, tolerance, split), flow)

@@ -18,14 +18,12 @@ from wgf.geometry.mesh import Edges, centres
 from wgf.rest.resolving import needed_counts
 from wgf.rest.stability.grid_rates import grid_rates
 from wgf.rest.stability.grid_state import GridState
-from wgf.rest.stability.spectrum import MOST_UNKNOWNS, Spectrum
+from wgf.rest.stability.spectrum import ACCURACY, MOST_UNKNOWNS, SHARES, Spectrum, extrapolated
 from wgf.rest.stability.symmetries import Symmetries
 
 #: The three grids: their shares of the cells along each axis, and their steps of Newton's method.
 #: At a critical point that converges slowly, which then shows in the error.
-_LEVELS = ((1.0, 8), (0.75, 5), (0.5, 3))
-#: The error that a rate may have, as a share of it.
-_ACCURACY = 1e-2
+_LEVELS = tuple(zip(SHARES, (8, 5, 3)))
 #: The most cells with mass that a user may ask for, under diffusion.
 _MOST_SPARSE = 500_000
 
@@ -200,10 +198,10 @@ def linearised(
             tail = faintest * budget.tail ** (0.8 + 0.2 * share)  # The error shows what tails do.
             levels.append(grid_rates(grid, _orbit(grid, symmetries, neutral), tail, count))
         kept = slice(min(len(level.rates) for level in levels))
-        rates, errors = _extrapolated([level.rates[kept] for level in levels], survey.fronts)
+        rates, errors = extrapolated([level.rates[kept] for level in levels], survey.fronts)
         _, modes, noise, gross, floor = (part[kept] for part in levels[0])
         # Near a transition a rate is a small difference, and is held to the size of its parts.
-        allowed = _ACCURACY * np.maximum(np.abs(rates), gross / 10) + 30 * floor
+        allowed = ACCURACY * np.maximum(np.abs(rates), gross / 10) + 30 * floor
         excess = float(np.max((errors + noise) / allowed, initial=0))
         return _Found(rates, errors + noise, modes, grids[0].cells, excess)
 
@@ -235,7 +233,7 @@ def _report(flow: Flow, found: _Found, blind: bool, unknowns: int | None) -> Non
     fault = (
         "V has a feature that is narrower than the cells, which the rates and their errors miss"
         if blind
-        else f"a rate's error is {found.excess * _ACCURACY:.0%} of its size"
+        else f"a rate's error is {found.excess * ACCURACY:.0%} of its size"
     )
     if unknowns:
         ways = "Raise cells or leave it out, or ask for a lower count."
@@ -252,17 +250,6 @@ def _report(flow: Flow, found: _Found, blind: bool, unknowns: int | None) -> Non
     raise AccuracyError(
         f"stability cannot vouch for its rates: on {shape} cells, {fault}. {remedy}"
     )
-
-
-def _extrapolated(levels: list[Array], fronts: bool) -> tuple[Array, Array]:
-    """The rates at width 0, and their errors.
-
-    Each pair of grids gives a limit. Three times their gap covers a convergence of first order.
-    Fronts make the error erratic, so with them the whole correction is in doubt too.
-    """
-    (fine, middle, coarse), (a, b, c) = levels, (share**2 for share, _ in _LEVELS)
-    best, second = (a * fine - b * middle) / (a - b), (b * middle - c * coarse) / (b - c)
-    return best, 3 * np.abs(best - second) + (1.0 if fronts else 0.1) * np.abs(best - fine)
 
 
 def _carried(mode: Array, cells: Density, given: Density) -> Array:

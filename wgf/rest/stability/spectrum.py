@@ -10,6 +10,10 @@ from wgf.geometry.measures import Measure
 
 #: The most unknowns of a dense eigenproblem. That many take about a minute, and 2 GB.
 MOST_UNKNOWNS = 6400
+#: The error that a density's rate may have, as a share of it.
+ACCURACY = 1e-2
+#: The shares of the cells along each axis, of the three grids from which it is extrapolated.
+SHARES = (1.0, 0.75, 0.5)
 
 
 class NotAtRest(ValueError):
@@ -30,6 +34,17 @@ class Spectrum(NamedTuple):
     modes: Array
     state: Measure
     perturbed: Callable[[int, float], Measure]
+
+
+def extrapolated(levels: list[Array], fronts: bool) -> tuple[Array, Array]:
+    """The rates at width 0, and their errors.
+
+    Each pair of grids gives a limit. Three times their gap covers a convergence of first order.
+    Fronts make the error erratic, so with them the whole correction is in doubt too.
+    """
+    (fine, middle, coarse), (a, b, c) = levels, (share**2 for share in SHARES)
+    best, second = (a * fine - b * middle) / (a - b), (b * middle - c * coarse) / (b - c)
+    return best, 3 * np.abs(best - second) + (1.0 if fronts else 0.1) * np.abs(best - fine)
 
 
 def leading(matrix: Array, excluded: Array, count: int) -> tuple[Array, Array]:

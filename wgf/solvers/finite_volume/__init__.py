@@ -7,6 +7,8 @@ import numpy as np
 from wgf._base.doubts import Doubt
 from wgf.flow.flow import Flow
 from wgf.geometry.measures import Atoms
+from wgf.solvers.eulerian import model_edges, why_no_model
+from wgf.solvers.finite_volume.coupled import CoupledSteps
 from wgf.solvers.finite_volume.fused import FusedSteps, has_fused_form
 from wgf.solvers.finite_volume.general import GeneralSteps
 from wgf.solvers.finite_volume.valleys import cells_for_valley
@@ -53,7 +55,7 @@ class FiniteVolume(Solver):
     step: float | None = None
     rtol: float | None = None
 
-    name, rank = "finite_volume", 1
+    name, rank, eulerian = "finite_volume", 1, True
     cures = (
         Doubt.FEATURE
         | Doubt.BARRIER
@@ -64,7 +66,7 @@ class FiniteVolume(Solver):
     )
 
     def order_in_time(self, flow: Flow) -> float:
-        return 2 if self.step else 3
+        return 2 if self.step or flow.needs_a_model else 3
 
     def is_regular(self, flow: Flow) -> bool:
         # A convolution's singularity falls alike on every cell, and diffusion leaves no fronts.
@@ -74,13 +76,29 @@ class FiniteVolume(Solver):
 
     def obstacle(self, flow: Flow) -> str | None:
         energy = flow.energy
+        if (flow.line or flow).needs_a_model:
+            return why_no_model(flow, "FiniteVolume")
         if energy.internal.capped:
             return "FiniteVolume has no pressure with which to hold a Cap."
         if energy.mean_field.obstacles and flow.space.size == 1:
             return "On a line FiniteVolume needs a finite V. End the interval at the obstacle."
         return why_no_grid(flow, "FiniteVolume")
 
+    def stepped(self, flow: Flow) -> Flow:
+        return flow.line or flow
+
+    def takes_species(self, flow: Flow) -> bool:
+        return flow.needs_a_model
+
     def discretise(self, flow: Flow, duration: float) -> Stepper:
+        if (stepped := self.stepped(flow)).needs_a_model:
+            line = stepped.space.size == 1
+            edges = model_edges(
+                stepped, duration, self.cells, *((400, 2000) if line else (96, 256))
+            )
+            rtol = self.rtol or (1e-6 if line else 2e-5)
+            chosen = replace(self, cells=counts_of(edges), rtol=rtol)
+            return CoupledSteps(stepped, duration, chosen, edges)
         if flow.line is None:
             return self._on_a_grid(flow, duration)
         flow = flow.line

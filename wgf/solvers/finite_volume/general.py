@@ -98,7 +98,7 @@ class GeneralSteps(FixedMesh, Controlled):
         self.history, self.size = History(masses.shape, ORDER), self.first_size
         self.forecasts_psi = terms.quadratic and not (terms.driven or terms.obstacles)
         self.psis = History(masses.shape if self.forecasts_psi else (0,), ORDER)
-        self.stretch = Stretch(masses, flow.birth_death, smooth=flow.brownian)
+        self.stretch = Stretch.on(first, flow.birth_death, smooth=flow.brownian)
         self.seeds = tails.seeds(flow, masses, tails.LEAST, floored=masses.ndim > 1)
         self.held = np.array([ranges_above(masses, EMPTY)] * (ORDER + 1))
         self._between = lru_cache(2)(partial(Box.of, first))
@@ -266,6 +266,9 @@ class GeneralSteps(FixedMesh, Controlled):
         ends = [[part.start + low, part.start + high] for (low, high), part in ranges]
         return _End(masses, ends, psi, growth, reading)
 
+    def reread(self) -> None:
+        self._read_again(self.time)
+
     def _read_again(self, time: float) -> None:
         box = self._box(1)
         end = self._read(self.masses, self.masses[box.part].copy(), box, time)
@@ -286,7 +289,7 @@ class GeneralSteps(FixedMesh, Controlled):
                 end.masses, self.time, change, dt, self.rtol
             ):
                 pace = float(np.abs(change).sum()) / dt
-                speed = self.stretch.end(self.cells(end.masses), self.time, pace)
+                speed = self.stretch.end(end.masses, self.time, pace)
             self.dissipation = self.dissipation.after(self.time, speed, end.reading.slope)
             self.work += self._work(end.masses) if self.flow.driven else 0.0
         if self.seeds.size:
@@ -298,7 +301,7 @@ class GeneralSteps(FixedMesh, Controlled):
         self.tick(later)
         self.work += self._work(self.masses)
         self._read_again(later)
-        speed = self.stretch.end(self.current(), self.earlier, 0.0) if self.measured else 0.0
+        speed = self.stretch.end(self.masses, self.earlier, 0.0) if self.measured else 0.0
         self.dissipation = self.dissipation.after(self.earlier, speed, 0.0).restarted(later)
         self.history.known = 0
         self.size = min(self.size, self.first_size)
@@ -320,7 +323,7 @@ class GeneralSteps(FixedMesh, Controlled):
         return bool(fastest * (self.duration - self.time) > _MOST_GROWTH)
 
     def frame(self, time: float) -> Frame:
-        rest = self.stretch.speed(self.current(), self.time) if self.measured else 0.0
+        rest = self.stretch.speed(self.masses, self.time) if self.measured else 0.0
         frame = self._frame(self.reading.risk, self.reading.energy, self.dissipation.speed + rest)
         frame.amplified = tails.sprouted(self.seeds)
         return frame

@@ -12,6 +12,7 @@ from wgf.geometry.grid_laws import GridLaw
 from wgf.geometry.laws import Line
 from wgf.geometry.measures import Atoms, trusted_cells
 from wgf.geometry.mesh import Edges
+from wgf.solvers.eulerian import model_edges, why_no_model
 from wgf.solvers.first_atoms import default_atoms, first_atoms, for_cold_atoms, require_room
 from wgf.solvers.grids import (
     counts_of,
@@ -25,6 +26,7 @@ from wgf.solvers.jko.atoms import MovingAtoms
 from wgf.solvers.jko.cells import MovingCells
 from wgf.solvers.jko.descent import Lagrangian
 from wgf.solvers.jko.entropic import EntropicSteps
+from wgf.solvers.jko.frozen import FrozenMetric
 from wgf.solvers.jko.markers import MovingMarkers, needs_markers
 from wgf.solvers.jko.movement import MinimisingMovement
 from wgf.solvers.jko.squares import squared
@@ -81,6 +83,7 @@ class JKO(Solver):
     de_giorgi: bool = False
 
     name, rank, cures = "jko", 2, Doubt.TAILS
+    eulerian = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,18 +96,33 @@ class JKO(Solver):
 
     def cost_in_space(self, flow: Flow) -> float:
         # On a grid, the steps shrink as the square of the cells' width.
-        return super().cost_in_space(flow) + (1 if self.cells else 0)
+        return super().cost_in_space(flow) + (1 if self.cells and not flow.eulerian else 0)
 
     def _on_a_grid(self, flow: Flow) -> bool:
-        if self.cells is not None or self.n is not None:
-            return self.cells is not None
+        if flow.eulerian or self.cells is not None or self.n is not None:
+            return flow.eulerian or self.cells is not None
         space = flow.space
         planar = space.is_box and space.size == 2 and isinstance(flow.start, GridLaw)
         if flow.energy.mean_field.obstacles or planar:
             return True
         return flow.diffusive and (space.is_box or flow.on_outer_and_angle)
 
+    def _is_frozen(self, flow: Flow) -> bool:
+        """Whether its steps freeze the metric, as they do where no transport plan would serve."""
+        return self._on_a_grid(flow) and (flow.line or flow).needs_a_model
+
+    def takes_species(self, flow: Flow) -> bool:
+        return self._is_frozen(flow)
+
     def obstacle(self, flow: Flow) -> str | None:
+        if flow.eulerian and self.n is not None:
+            return (
+                "JKO takes a mobility, a Dirichlet or a Joint on a grid, so give cells and not n."
+            )
+        if self._is_frozen(flow):
+            large = self.stepped(flow).space.size > 2 and self.cells is None
+            reason = "In three dimensions JKO's matrices are too large, unless you give it cells."
+            return why_no_model(flow, "JKO") or (reason if large else None)
         if flow.birth_death and flow.energy.internal.capped:
             return "JKO splits off birth and death, which would then pass a Cap."
         if self._on_a_grid(flow):
@@ -121,7 +139,22 @@ class JKO(Solver):
             return "De Giorgi's identity does not hold for the split steps of birth and death."
         return None
 
+    def refusal(self, flow: Flow) -> str | None:
+        if self.de_giorgi and (flow.eulerian or len(flow.members) > 1):
+            return "De Giorgi's identity holds for one species in the Wasserstein metric."
+        return super().refusal(flow)
+
+    def stepped(self, flow: Flow) -> Flow:
+        return (flow.line or flow) if self._on_a_grid(flow) else flow
+
     def discretise(self, flow: Flow, duration: float) -> Stepper:
+        if self._is_frozen(flow):
+            line = (flow := flow.line or flow).space.size == 1
+            edges = model_edges(flow, duration, self.cells, *((300, 1200) if line else (48, 96)))
+            rtol = self.rtol or (1e-6, 3e-6)[self.order - 1] * (1 if line else 30)
+            return FrozenMetric(
+                flow, duration, replace(self, cells=counts_of(edges), rtol=rtol), edges
+            )
         if self._on_a_grid(flow):
             return self._entropic(flow.line or flow, duration)
         mesh: Lagrangian

@@ -54,6 +54,8 @@ class MovingCells(Lagrangian):
         field = self.energy.mean_field.field(nodes.ravel(), weights)
         forces = slopes = field.gradient.reshape(nodes.shape)
         value = field.energy
+        if weighted := internal.is_weighted:
+            T = 0.0
         if T and internal.volume is not None:
             logs, log_slopes, relative = internal.volume.on_cells(x)
             forces, slopes = forces - T * log_slopes * relative, forces - T * log_slopes
@@ -61,7 +63,14 @@ class MovingCells(Lagrangian):
         entropy, gradient, stiffness, curvature = chain.assemble(
             x, self.masses, (forces, slopes), self.places, self.shares, T, internal.exponent
         )
-        for table in internal.tables:
+        if weighted and internal.volume is not None:  # A pressure acts on the area of a shell.
+            volumes = np.diff(x) * np.exp(internal.log_volumes(x))
+            areas, local = np.exp(internal.volume.log(x)), internal.local(self.masses / volumes)
+            value += dot(self.masses, local.per_mass)
+            pressures = self.masses / volumes * local.pressure_per_mass
+            gradient += areas * np.diff(pressures, prepend=0, append=0)
+            stiffness += self.masses * local.diffusivity / np.diff(x) ** 2
+        for table in () if weighted else internal.tables:
             density = self.masses / (widths := np.diff(x))
             local = table(density)
             value += dot(self.masses, local.per_mass) + table.constant(self.space)
@@ -106,7 +115,10 @@ class MovingCells(Lagrangian):
         field, psi = field._replace(energy=field.energy + near.energy), psi + near.psi
         if not internal.present:
             return Variation(field.energy, psi, np.zeros(len(psi)))
-        value, diffusivity = internal.value(cells), internal.local(cells.density).diffusivity
+        value, diffusivity = (
+            internal.value(cells),
+            internal.local(internal.density(cells)).diffusivity,
+        )
         return Variation(field.energy + value, psi + internal.variation(cells), diffusivity)
 
     def remeshed(self, positions: Array, log_masses: Array) -> tuple[Array, Array] | None:

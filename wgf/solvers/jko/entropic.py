@@ -62,7 +62,7 @@ class EntropicSteps(Controlled):
             raise self.not_finite()
         self.closed, self.pressure = np.isinf(psi), np.zeros(psi.shape)
         self.log_volumes = self.internal.log_volumes(first.mesh.edges[-1])
-        self.last_work, self.stretch = 0.0, Stretch(first.masses, flow.birth_death, _NOISE)
+        self.last_work, self.stretch = 0.0, Stretch.on(first, flow.birth_death, _NOISE)
         self.pacing, self.width, self.precision = Pacing(duration), cell_width(first), 1e-9
         mean_field = flow.energy.mean_field
         smooth = flow.brownian and mean_field.smooth and not (mean_field.steep or self.closed.any())
@@ -181,7 +181,7 @@ class EntropicSteps(Controlled):
     def jump(self, later: float) -> None:
         """The next steps are paced afresh."""
         if self.measured:
-            speed = self.stretch.end(self.current(), self.time, 0.0)
+            speed = self.stretch.end(self.masses, self.time, 0.0)
             so_far = self._extended(self.masses, self.time, speed)
             self.dissipation = so_far.restarted(later, self._slope(self.masses, later))
         self.last_work = self.flow.work(cells := self.current(), cells, self.time, later)
@@ -193,7 +193,7 @@ class EntropicSteps(Controlled):
         """The balance stays a step behind, since a frame may lie within the next one."""
         masses, time = self.masses, self.time
         if self.stretch.is_due(masses, time, masses - self.before, time - self.earlier, 0.0):
-            speed = self.stretch.end(self.current(), time, self.pacing.pace)
+            speed = self.stretch.end(masses, time, self.pacing.pace)
             self.dissipation = self._extended(masses, time, speed)
 
     def _slope(self, masses: Array, time: float, without: Array | bool = False) -> float:
@@ -231,7 +231,7 @@ class EntropicSteps(Controlled):
         value = self.form(masses, self.flow.start_time + time)[0] + energy.mean_field.constant
         so_far = self.dissipation
         if self.measured:
-            so_far = self._extended(masses, time, self.stretch.speed(cells, time))
+            so_far = self._extended(masses, time, self.stretch.speed(masses, time))
         work = self.work - back * self.last_work
         if np.array_equal(self.before, self.masses):  # A jump.
             work = self.work - self.flow.work(cells, cells, time, self.time)

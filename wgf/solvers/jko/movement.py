@@ -104,6 +104,11 @@ class MinimisingMovement(Controlled):
         super().restore(state)
         self._settle()
 
+    def reread(self) -> None:
+        self.mesh = self._mesh(self.time, self.logs[0])
+        self.point = self.mesh.evaluate(self.past[0])
+        self.energy = float(self.point.energy)
+
     def _settle(self) -> None:
         """Make the mesh and the iterate those of the newest position."""
         self.mesh, self.waiting, self.reckoned = (
@@ -215,7 +220,7 @@ class MinimisingMovement(Controlled):
         if self.flow.driven:
             unmoved += self.flow.work(old := self.current(), old, self.time, later)
         try:
-            trial = self._step(later, unmoved)
+            trial = self._step(later, math.inf if self.flow.coupled else unmoved)
             defect = self._de_giorgi(trial, h, unmoved) if self.de_giorgi else 0.0
         except Unconverged:
             return Attempt(None, retry=0.25)

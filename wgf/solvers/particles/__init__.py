@@ -58,7 +58,7 @@ class Particles(Solver):
         return 2 if flow.brownian or not flow.energy.mean_field.smooth else 4
 
     def order_in_space(self, flow: Flow) -> float:
-        return 1 if _has_blobs(flow) else 2
+        return 1 if any(map(_has_blobs, flow.members)) else 2
 
     def is_regular(self, flow: Flow) -> bool:
         return super().is_regular(flow) and not _has_blobs(flow)
@@ -68,9 +68,10 @@ class Particles(Solver):
         if internal.capped or flow.energy.mean_field.obstacles:
             return "Particles cannot hold a Cap, or stay out of a place where V is infinite."
         if _has_blobs(flow):
-            if space.size > 2 or space.axes is None:
+            if space.size > 2 or space.axes is None or internal.volume is not None:
+                where = "reduced" if internal.volume else space
                 return (
-                    f"For nonlinear diffusion Particles need a line or a plane, but it is {space}."
+                    f"For nonlinear diffusion Particles need a line or a plane, but it is {where}."
                 )
             if (
                 isinstance(flow.start, Atoms)

@@ -87,6 +87,10 @@ class RungeKutta(AtomStepper, Controlled):
         super().restore(state)
         self._redo_last_step()
 
+    def reread(self) -> None:
+        weights = self._weights(self.gains)
+        self.velocity, self.growth, self.energy = self._rates(self.points, weights, self.time)
+
     def _redo_last_step(self) -> None:
         start, self.last = State(self.before, self.gains_before), None
         weights = self._weights(start.gains)
@@ -243,7 +247,11 @@ class RungeKutta(AtomStepper, Controlled):
 
     def _is_stable(self, step: _Step, later: float) -> bool:
         allowed = 1e4 * self._round_off() + 1e-2 * abs(self.first_energy + self.work - self.energy)
-        if self.smoothed.driven:  # The energy may rise by the work, of which this is twice a bound.
+        if self.flow.coupled:  # Other species may raise its energy by any amount.
+            allowed = np.inf
+        elif (
+            self.smoothed.driven
+        ):  # The energy may rise by the work, of which this is twice a bound.
             ends = self._atoms(State(self.points, self.gains)), self._atoms(step.end)
             allowed += 2 * sum(abs(self.smoothed.work(end, end, self.time, later)) for end in ends)
         return bool(step.energy + 0 * np.sum(step.velocities[-1]) <= self.energy + allowed)

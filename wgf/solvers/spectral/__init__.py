@@ -45,12 +45,12 @@ class Spectral(Solver):
     _: KW_ONLY
     rtol: float | None = None
 
-    name = "spectral"
+    name, eulerian = "spectral", True
 
     @classmethod
     def if_cheap(cls, flow: Flow, duration: float) -> "Spectral | None":
         """With its modes, if the flow diffuses and needs so few that `compare` can afford them."""
-        if not flow.diffusive or cls().obstacle(flow) is not None:
+        if not flow.diffusive or cls().refusal(flow) is not None:
             return None
         flow = flow.line or flow
         found = resolution.default_modes(flow, duration, _PILOT, _CHEAP[flow.space.size])
@@ -80,6 +80,12 @@ class Spectral(Solver):
             )
         return resolution.why_not_smooth(flow)
 
+    def stepped(self, flow: Flow) -> Flow:
+        return flow.line or flow
+
+    def takes_species(self, flow: Flow) -> bool:
+        return True
+
     def discretise(self, flow: Flow, duration: float) -> Stepper:
         flow = flow.line or flow
         modes = self._modes(flow, duration)
@@ -88,7 +94,7 @@ class Spectral(Solver):
         chosen = replace(self, modes=counts, rtol=self.rtol or 1e-7)
         bases = resolution.bases_for(flow.space, np.array(modes))
         with serial_blas():
-            density = resolution.start_at(flow.start, flow.space, bases)
+            density = resolution.first_values(flow, bases)
             stepper = SpectralSteps(flow, duration, chosen, bases, density)
         if np.any(resolution.modes_for_features(flow, duration) > 2 * np.array(modes)):
             stepper.narrowest_met = 0.0

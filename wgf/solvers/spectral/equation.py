@@ -10,7 +10,7 @@ the gradient, which is Galerkin's method: mass is conserved, and walls need no c
 import math
 from collections.abc import Callable
 from functools import lru_cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,6 +55,10 @@ class Equation:
             self.volume_slope = internal.volume.slope(nodes[0]) * lengths[0]
         #: On a line, the matrix of U for the terms that have one.
         self.coupling = np.zeros(self.shape[:1] * 2)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        flow = self.flow
         self.risks = [self._form(part) for part in flow.energy.risk_terms.parts()]
         decay = flow.energy.decay
         self.forms = self.risks + ([] if decay is None else [self._form(decay)])
@@ -132,22 +136,26 @@ class Equation:
         diffusivity = internal.local(np.abs(density)).diffusivity
         if len(self.bases) > 1:
             return self._heat(float(diffusivity.max()))
-        from scipy.linalg.lapack import dgetrf, dgetrs
-
-        D, identity = self.bases[0].derivative, np.eye(len(density))
+        D = self.bases[0].derivative
         flux = D * diffusivity + np.diag(D @ psi - internal.temperature * self.volume_slope)
         flux += density[:, None] * (D @ self.coupling) * self.weights
-        jacobian = self.divergences[0] @ flux
+        return self._dense(self.divergences[0] @ flux)
+
+    def _dense(self, jacobian: Array) -> Implicit:
+        from scipy.linalg.lapack import dgetrf, dgetrs
+
+        identity = np.eye(len(jacobian))
 
         def solver(h: float) -> Callable[[Array], Array]:
             factors, pivots, _ = dgetrf(identity - h * jacobian, overwrite_a=True)
-            return lambda b: dgetrs(factors, pivots, b)[0]
+            return lambda b: dgetrs(factors, pivots, b.ravel())[0].reshape(b.shape)
 
         return solver
 
-    def _heat(self, diffusivity: float) -> Implicit:
+    def _heat(self, diffusivity: Any, stiffness: Any = 0.0) -> Implicit:
         rates, forth, back = map(list, zip(*(b.heat_modes for b in self.bases)))
-        total = diffusivity * reduce(np.add.outer, map(math.prod, zip(self.mobilities, rates)))
+        waves = reduce(np.add.outer, map(math.prod, zip(self.mobilities, rates)))
+        total = waves * (diffusivity + stiffness * waves)
 
         def solver(h: float) -> Callable[[Array], Array]:
             damping = 1 / (1 + h * total)

@@ -1,6 +1,7 @@
 """Whether a flow is smooth enough for a series, and how many terms that needs."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from wgf.geometry.mesh import product_points
 from wgf.geometry.nodal import Nodal, basis_of
 from wgf.geometry.space import Space
 from wgf.numerics.collocation import Basis, along_each, basis, terms_needed, transfer
+from wgf.solvers.spectral.coupled import is_coupled
 from wgf.solvers.spectral.steps import SpectralSteps
 from wgf.stepping.solver import Solver
 
@@ -51,6 +53,12 @@ def start_at(start: Start, space: Space, bases: list[Basis]) -> Array:
     return np.reshape(values, [b.count for b in bases])
 
 
+def first_values(flow: Flow, bases: list[Basis]) -> Array:
+    """Those of a flow's equation, which has an axis for the species if it is coupled."""
+    each = [start_at(member.start, flow.space, bases) for member in flow.members]
+    return np.array(each) if is_coupled(flow) else each[0]
+
+
 @lru_cache(4)
 def _survey(start: Start, space: Space) -> tuple[Array | None, float]:
     """The modes that a start needs, or None if it is not smooth; and its least over its most."""
@@ -68,7 +76,15 @@ def _survey(start: Start, space: Space) -> tuple[Array | None, float]:
 
 def why_not_smooth(flow: Flow) -> str | None:
     """The front or the kink of a flow on a bounded space, as a sentence."""
-    mean_field, internal = flow.energy.mean_field, flow.energy.internal
+    if is_coupled(flow) and flow.birth_death:
+        return "Spectral takes birth and death for one species under plain diffusion only."
+    if is_coupled(flow) and flow.reduction.coordinate:
+        return "On a reduced coordinate Spectral takes one species under linear diffusion only."
+    return next(filter(None, (_why_not_smooth(member, flow) for member in flow.members)), None)
+
+
+def _why_not_smooth(flow: Flow, whole: Flow) -> str | None:
+    mean_field, internal = whole.energy.mean_field, flow.energy.internal
     if internal.capped or mean_field.obstacles:
         return "Spectral needs a smooth density, but a Cap or an infinite V gives it a front."
     if mean_field.steep or not mean_field.smooth or len(mean_field.features.kinks):
@@ -81,12 +97,21 @@ def why_not_smooth(flow: Flow) -> str | None:
             "Spectral needs a smooth start, but this one has a front, a kink, or a bump too narrow "
             f"for {MOST[flow.space.size]} modes."
         )
-    if not internal.linear and lowest < _EMPTY:
+    if lowest < _EMPTY and not (internal.linear and not whole.eulerian or _has_tails(flow, whole)):
         return (
             "Spectral needs a positive density under nonlinear diffusion, but this one nearly "
             "vanishes, which makes a front."
         )
     return None
+
+
+def _has_tails(flow: Flow, whole: Flow) -> bool:
+    """Whether a species with a mobility diffuses linearly where it is thin, and so has no front."""
+    internal, mobility, thin = flow.energy.internal, flow.metric.mobility, np.array([1e-9, 1e-5])
+    if mobility is None or internal.stiffness or whole.energy.internal.joint:
+        return False
+    first, second = internal.local(thin).diffusivity * mobility(thin) / thin
+    return bool(abs(first - second) < 0.01 * first)
 
 
 def modes_for_features(flow: Flow, duration: float) -> Array:
@@ -107,7 +132,8 @@ def modes_for_features(flow: Flow, duration: float) -> Array:
 def default_modes(flow: Flow, duration: float, rough: Solver, most: int) -> Array | float:
     """Those that a pilot with a `rough` solver needs; or the time when it needs over the `most`."""
     space = flow.space
-    needed = np.maximum(_survey(flow.start, space)[0], 2 * modes_for_features(flow, duration))  # type: ignore[arg-type]
+    starts: list[Any] = [_survey(member.start, space)[0] for member in flow.members]
+    needed = np.max([*starts, 2 * modes_for_features(flow, duration)], axis=0)
     pilot: SpectralSteps | None = None
     modes = np.zeros(space.size)
     for _ in range(_PILOT_STEPS):
@@ -137,7 +163,7 @@ def _on_more_modes(
     old: SpectralSteps | None, flow: Flow, duration: float, solver: Solver, bases: list[Basis]
 ) -> SpectralSteps:
     if old is None:
-        density = start_at(flow.start, flow.space, bases)
+        density = first_values(flow, bases)
     else:
         density = along_each(list(map(transfer, old.bases, bases)), old.density)
     new = SpectralSteps(flow, duration, solver, bases, density)

@@ -1,30 +1,30 @@
 """Steps of the linearly implicit Euler method, extrapolated to as high an order as they need.
 
-Euler's error is a series in the step whatever matrix stands for the Jacobian, so runs of 1, 2, 3,
-... substeps give one more order each (Deuflhard, 1985). The slope and the work are summed along the
-same substeps. The speed comes from the densities alone.
+The slope and the work are summed along the same substeps. The speed comes from the densities alone.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import serial_blas
+from wgf.flow.cell_model import CellModel
 from wgf.flow.flow import Flow
+from wgf.geometry.dual_norm import ROUND_OFF, squared_distance
 from wgf.geometry.grid import density_on
-from wgf.geometry.measures import Density
 from wgf.geometry.nodal import nodal
 from wgf.numerics.collocation import Basis, along_each, basis, terms_needed, transfer
-from wgf.solvers.spectral.equation import Equation, Implicit, Rates
+from wgf.solvers.spectral.coupled import equation_of
+from wgf.solvers.spectral.equation import Implicit, Rates
 from wgf.solvers.stretches import Stretch
 from wgf.stepping.control import SMALL_MOTION, judged
 from wgf.stepping.controller import Attempt, Controlled
+from wgf.stepping.extrapolation import SUBSTEPS, extrapolated
 from wgf.stepping.solver import Solver, alternatives
 from wgf.stepping.stepper import Frame
 
-#: Bulirsch's counts of substeps, whose extrapolation magnifies round-off by about 100.
-SUBSTEPS = (1, 2, 3, 4, 6, 8, 12)
 #: The work of a step at each order, in substeps; and the lowest order.
 _WORK, _LOWEST = (np.cumsum(np.add(SUBSTEPS, 0.5)) + 2).tolist(), 3
 #: In L1, the round-off of a step.
@@ -59,29 +59,47 @@ class SpectralSteps(Controlled):
         self, flow: Flow, duration: float, solver: Solver, bases: list[Basis], density: Array
     ) -> None:
         super().__init__(flow, duration, solver)
-        self.bases, self.equation = bases, Equation(flow, bases)
-        self.density = density / np.vdot(self.equation.weights, density)
+        self.bases, self.equation = bases, equation_of(flow, bases)
+        self.density = self._normalised(density)
         self.size, self.precision = 1e-3 * duration, max(self.precision, self.rtol)
         self.order = int(np.clip(round(2 - np.log10(self.rtol) / 2), _LOWEST, len(SUBSTEPS)))
         line = len(bases) == 1
         more = [b.count * (2 if len(bases) < 3 else 1) + 128 * line for b in bases]
         self.shown = [basis(count, b.periodic) for count, b in zip(more, bases)]
         self.cells = nodal(self.shown, flow.space)
-        self.constant_arrays = tuple(name for name in self.cells.arrays() if name != "masses")
+        arrays = flow.assembled([self.cells] * len(flow.members)).arrays()
+        self.constant_arrays = tuple(k for k in arrays if not k.endswith("masses"))
         # The speed is taken on even cells.
         even = [basis(4 * b.count + 256 if line else 2 * b.count, True) for b in bases]
         self.to_even = [b.functions(x.rule[0], b.terms) @ b.to_series for b, x in zip(bases, even)]
         self.edges = tuple(map(np.linspace, *flow.space.corners, [b.count + 1 for b in even]))
-        self.stretch = Stretch(self._even().masses, flow.birth_death, smooth=True)
+        self.stretch, self.floor = Stretch(self._even(), self._distance), ROUND_OFF
         self.untaken = 0.0
         self._known: tuple[Array, float, Rates] | None = None
         if not np.isfinite(rate := self.rates.slope):
             raise self.not_finite()
         self.dissipation = self.dissipation._replace(rate=rate)
 
-    def _even(self) -> Density:
+    def _normalised(self, values: Array, weights: Array | None = None) -> Array:
+        """With each species' sum against the weights, by default the nodes', made 1."""
+        weights = self.equation.weights if weights is None else weights
+        if values.ndim == weights.ndim:
+            return values / np.vdot(weights, values)
+        return np.array([own / np.vdot(weights, own) for own in values])
+
+    def _even(self) -> Array:
         masses = np.maximum(along_each(self.to_even, self.density), 0)
-        return density_on(self.edges, masses / masses.sum(), self.space)
+        return self._normalised(masses, np.ones(masses.shape[-len(self.bases) :]))
+
+    @cached_property
+    def _model(self) -> CellModel:
+        return CellModel(self.flow, density_on(self.edges, self._even()[0], self.space))
+
+    def _distance(self, a: Array, b: Array) -> float:
+        if a.ndim > len(self.bases):
+            return self._model.squared_distance(a, b)
+        first, last = (density_on(self.edges, masses, self.space) for masses in (a, b))
+        return squared_distance(first, last, self.flow.birth_death, self.floor, smooth=True)
 
     @property
     def noise(self) -> float:
@@ -97,7 +115,7 @@ class SpectralSteps(Controlled):
         return self._known[2]
 
     def _norm(self, values: Array) -> float:
-        return float(np.vdot(self.equation.weights, np.abs(values)))
+        return float(np.sum(self.equation.weights * np.abs(values)))
 
     def advance(self, target: float) -> None:
         with serial_blas():
@@ -119,18 +137,13 @@ class SpectralSteps(Controlled):
 
     def attempt(self, later: float) -> Attempt:
         implicit = self.equation.implicit(self.density, self.time, self.rates.psi)
-        row: list[Array] = []
-        errors, noise, shape, order = [], self.noise, self.density.shape, self.order
-        for k, count in enumerate(SUBSTEPS[:order]):
-            older, row = row, [self._euler(implicit, later, count, noise)]
-            for j, old in enumerate(older):  # Aitken and Neville's scheme.
-                row.append(row[j] + (row[j] - old) / (count / SUBSTEPS[k - j - 1] - 1))
-            if k >= order - 2:
-                errors.append(self._norm((row[-1] - row[-2])[:-2].reshape(shape)))
-        moved = row[-1][:-2].reshape(shape)
+        noise, shape, order = self.noise, self.density.shape, self.order
+        rows = list(extrapolated(lambda count: self._euler(implicit, later, count, noise), order))
+        errors = [self._norm(gap[:-2].reshape(shape)) for _, gap in rows[-2:]]
+        moved = (best := rows[-1][0])[:-2].reshape(shape)
         allowed = self.rtol * min(1, SMALL_MOTION * self._norm(moved)) + _ROUND_OFF
         lower, error = np.divide(errors, allowed).tolist()
-        slope, work = row[-1][-2:].tolist()
+        slope, work = best[-2:].tolist()
         return Attempt(_End(self.density + moved, slope, work, lower), error, order - 1)
 
     def _choose_order(self, end: _End, h: float, longest: float) -> None:
@@ -147,7 +160,7 @@ class SpectralSteps(Controlled):
     def accept(self, end: _End) -> None:
         assert self._known is not None
         before, h = self._known[2].change, self.time - self.earlier
-        self.density = end.density / np.vdot(self.equation.weights, end.density)
+        self.density = self._normalised(end.density)
         self.work += end.work
         counts = self.measured and end.slope > 1e-3 * self.dissipation.slope
         self._choose_order(end, h, self._longest_for_speed(before, h) if counts else np.inf)
@@ -167,7 +180,7 @@ class SpectralSteps(Controlled):
         self.untaken += slope
         if self.untaken < 2e-3 * self.dissipation.slope:
             return 0.0
-        self.stretch.floor, self.untaken = self.noise / float(self.density.max()), 0.0
+        self.floor, self.untaken = self.noise / float(self.density.max()), 0.0
         return self.stretch.end(self._even(), self.time, self._norm(self.rates.change))
 
     def jump(self, later: float) -> None:
@@ -179,14 +192,14 @@ class SpectralSteps(Controlled):
     def is_lost(self) -> bool:
         """Whether the nodes have ceased to resolve the density at all."""
         needed = terms_needed(self.density, self.bases, _LOST)
-        return bool(np.any(needed > 0.8 * np.array(self.density.shape)))
+        return bool(np.any(needed > 0.8 * np.array(self.equation.shape)))
 
     def stalled(self) -> Exception:  # type: ignore[override]
         return self._too_few() if self.is_lost() else super().stalled()
 
     def _too_few(self) -> Exception:
         return self.failure(
-            f"{' by '.join(map(str, self.density.shape))} modes do not resolve the density",
+            f"{' by '.join(map(str, self.equation.shape))} modes do not resolve the density",
             f"Raise modes, or leave them to the library. {alternatives(self.flow, self.solver)}",
         )
 
@@ -198,5 +211,6 @@ class SpectralSteps(Controlled):
             energies = self.equation.energies(self.density, self.time)
             rest = self.stretch.speed(self._even(), self.time) if self.untaken else 0.0
         masses, so_far = np.maximum(values, 0) * self.cells.volumes, self.dissipation
-        cells = self.cells.with_masses(masses / masses.sum())
+        laws = masses.reshape(-1, *self.cells.masses.shape)
+        cells = self.flow.assembled([self.cells.with_masses(law / law.sum()) for law in laws])
         return Frame(cells, *energies, so_far.speed + rest, so_far.slope, self.work)
