@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, given only Python 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench bench-gpu verdicts oldest release
+.PHONY: demo test quick lint docs bench bench-gpu verdicts oldest release
 
 demo: .venv/ready
 	.venv/bin/wgf compare --output results
@@ -10,6 +10,12 @@ demo: .venv/ready
 test: .venv-dev/ready
 	.venv-dev/bin/python -m compileall -q wgf
 	.venv-dev/bin/python -m pytest -q -n 2 --dist worksteal
+
+quick: .venv-dev/ready
+	.venv-dev/bin/python -m pytest -q -n 2 --dist worksteal QUICK
+
+docs: .venv-docs/ready
+	.venv-docs/bin/mkdocs build
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .
@@ -35,10 +41,11 @@ release:
 	$(PYTHON) tools/installs.py wheel git manual
 
 .venv-dev/ready: EXTRAS = [dev]
+.venv-docs/ready: EXTRAS = [docs]
 .venv-bench/ready: EXTRAS = [bench]
 .venv-gpu/ready: EXTRAS = [dev,bench]
 .venv-gpu/ready: MORE = "jax[cuda13]"
-.venv/ready .venv-dev/ready .venv-bench/ready .venv-gpu/ready: pyproject.toml
+.venv/ready .venv-dev/ready .venv-docs/ready .venv-bench/ready .venv-gpu/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable ".$(EXTRAS)" $(MORE)
 	touch $@

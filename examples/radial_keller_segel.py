@@ -1,4 +1,4 @@
-"""Keller-Segel in three dimensions: a light cloud spreads, and a heavy one of the same shape collapses.
+"""Keller-Segel in three dimensions: a light cloud spreads, and a heavy one collapses.
 
 Both depend on the radius alone, so they are solved on a line of shells.
 """

@@ -39,7 +39,9 @@ def _species(*couplings, **options):
 def _jam(space):
     start = lambda x: 0.5 + 0.2 * np.cos(2 * np.pi * np.sum(x) / 8)
     terms = [wgf.terms.Dirichlet(0.3), wgf.terms.Internal(lambda r: r * r * (1 - r) ** 2)]
-    return wgf.Problem(space=space, initial=start, mass="initial", mobility=lambda r: r * (1 - r), terms=terms)
+    return wgf.Problem(
+        space=space, initial=start, mass="initial", mobility=lambda r: r * (1 - r), terms=terms
+    )
 
 
 _PRESSURE = wgf.terms.Joint(lambda u, v: (u + v) ** 2 / 2)
@@ -47,7 +49,10 @@ RUNS = {
     "species of atoms": lambda: (_species(), Particles(20, rtol=1e-6)),
     "species on cells": lambda: (_species(temperature=0.3), FiniteVolume(150, rtol=1e-5)),
     "species by jko": lambda: (_species(temperature=0.3), JKO(40, order=2, rtol=1e-4)),
-    "joint pressure": lambda: (_species(_PRESSURE, temperature=0.3), JKO(cells=80, order=2, rtol=1e-4)),
+    "joint pressure": lambda: (
+        _species(_PRESSURE, temperature=0.3),
+        JKO(cells=80, order=2, rtol=1e-4),
+    ),
     "phases in the plane": lambda: (_jam(wgf.Torus(8, 8)), FiniteVolume(32, rtol=1e-4)),
     "particles": lambda: (_index(), Particles(300)),
     "langevin": lambda: (_index(0.02).reduced(), Particles(8000, seed=3)),

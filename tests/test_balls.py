@@ -15,7 +15,9 @@ TIMES = np.linspace(0, 0.5, 6)
 
 
 def test_real_atoms_agree_with_the_radius_and_with_the_gaussian():
-    problem = Problem(space=Ball(3, 5), initial=st.norm(0, 0.5), temperature=0.4, terms=[Power(2, 3)])
+    problem = Problem(
+        space=Ball(3, 5), initial=st.norm(0, 0.5), temperature=0.4, terms=[Power(2, 3)]
+    )
     solvers = {"atoms": Particles(600), "cells": FiniteVolume(), "jko": "jko", "series": "spectral"}
     report = wgf.compare(problem, solvers, TIMES)
     assert report.ok and report.runs["atoms"].measures[-1].coordinates == 3
@@ -36,7 +38,9 @@ def test_atoms_fill_a_ball_evenly():
 def test_the_porous_medium_follows_barenblatt(kind, dim, p):
     a = dim / (dim * (p - 1) + 2)
     profile = lambda x: (a * (p - 1) / (2 * dim * p) * np.maximum(4 - x @ x, 0)) ** (1 / (p - 1))
-    problem = Problem(space=Ball(dim, 3), initial=profile, mass="initial", temperature=1, exponent=p)
+    problem = Problem(
+        space=Ball(dim, 3), initial=profile, mass="initial", temperature=1, exponent=p
+    )
     exact = 4 * dim / (dim + 2 * p / (p - 1)) * 2 ** (2 * a / dim)
     runs = [solve(problem.reduced(), kind(n, rtol=3e-7), [1]) for n in (50, 200)]
     coarse, fine = (abs(run.observables["variance"][0] - exact) for run in runs)
@@ -61,7 +65,9 @@ def test_a_spring_and_coulombs_law_fill_the_unit_ball(solver, terms):
 
 @pytest.mark.parametrize("chi, time", [(8, 0.0810), (6, 0.1712), (5, 0.360)])
 def test_keller_segel_blows_up_on_time(chi, time):
-    problem = Problem(space=Ball(2, 4), initial=st.norm(0, 0.5), temperature=1, terms=[Power(0)], mass=chi)
+    problem = Problem(
+        space=Ball(2, 4), initial=st.norm(0, 0.5), temperature=1, terms=[Power(0)], mass=chi
+    )
     with pytest.raises(wgf.BlowUp) as caught:
         solve(problem, FiniteVolume(), [1])
     assert abs(caught.value.time - time) < caught.value.error < 0.01 * time
@@ -80,11 +86,15 @@ def test_a_kernel_on_rings_is_its_mean_over_real_points(space):
     assert problem.reduced().U([0.7], [1.1])[0, 0] == pytest.approx(W(r).mean(), abs=3e-3)
     atoms, step = wgf.Atoms([0.3, 0.7, 1.1]), np.array([0, 1e-5, 0])
     above, below = (problem.reduced().risk(wgf.Atoms(atoms.points + s)) for s in (step, -step))
-    assert problem.reduced().velocity(atoms)[1] == pytest.approx(-3 * (above - below) / 2e-5, abs=1e-4)
+    assert problem.reduced().velocity(atoms)[1] == pytest.approx(
+        -3 * (above - below) / 2e-5, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize(
-    "start", [st.vonmises_fisher([1, 0, 0, 0], 2.0), lambda x: np.exp(2 * x[0])], ids=["law", "function"]
+    "start",
+    [st.vonmises_fisher([1, 0, 0, 0], 2.0), lambda x: np.exp(2 * x[0])],
+    ids=["law", "function"],
 )
 def test_the_overlap_decays_under_heat_on_a_sphere(start):
     run = solve(Problem(space=Sphere(4), initial=start, temperature=0.5), FiniteVolume(), TIMES)
@@ -100,9 +110,13 @@ def test_a_gaussian_that_is_scaled_to_the_sphere_has_the_law_of_its_draws():
 
 
 def test_maier_and_saupes_uniform_state_has_its_rates():
-    rods = Problem(U=lambda x, y: -9 * (x @ y) ** 2, space=Sphere(3), initial=st.norm(), temperature=1)
+    rods = Problem(
+        U=lambda x, y: -9 * (x @ y) ** 2, space=Sphere(3), initial=st.norm(), temperature=1
+    )
     uniform = solve(rods, FiniteVolume(), [0]).measures[0]
-    assert wgf.stability(rods, uniform, count=2).rates == pytest.approx([6 * (9 / 7.5 - 1), -2], 1e-3)
+    assert wgf.stability(rods, uniform, count=2).rates == pytest.approx(
+        [6 * (9 / 7.5 - 1), -2], 1e-3
+    )
 
 
 def test_real_rods_agree_with_their_angle():
@@ -112,7 +126,9 @@ def test_real_rods_agree_with_their_angle():
 
 
 def test_species_in_a_ball_are_reduced_together():
-    u, v = (Problem(space=Ball(3, 4), initial=st.norm(0, 0.5), temperature=0.3, mass=M) for M in (1, 2))
+    u, v = (
+        Problem(space=Ball(3, 4), initial=st.norm(0, 0.5), temperature=0.3, mass=M) for M in (1, 2)
+    )
     system = wgf.System({"u": u, "v": v}, [Cross("u", "v", lambda r: r * r / 2)])
     run = solve(system, FiniteVolume(), TIMES)
     assert run.observables["u.variance"] == pytest.approx(0.45 + 0.3 * np.exp(-4 * TIMES), abs=1e-3)
@@ -130,7 +146,11 @@ def test_a_brownian_step_stays_in_the_ball(dim, variance, seed):
     "space, options, message",
     [
         (Ball(3, 4), {"V": lambda x: x[0]}, "V does not depend on the radius"),
-        (Ball(3, 4), {"initial": st.norm(0.1, 0.5)}, "start has no density that depends on the radius"),
+        (
+            Ball(3, 4),
+            {"initial": st.norm(0.1, 0.5)},
+            "start has no density that depends on the radius",
+        ),
         (Ball(2, 4), {"terms": [Power(-1)]}, "so singular"),
         (Sphere(3), {"V": lambda x: x[1]}, "V does not depend on the angle"),
         (Sphere(3), {"U": lambda x, y: x[1] * y[1]}, "U changes under a rotation"),

@@ -7,7 +7,7 @@ import pytest
 import wgf
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
@@ -33,9 +33,15 @@ def test_links_lead_to_files(page):
     [wgf, wgf.problems, wgf.terms, wgf.extend, wgf.data, wgf.plots, wgf.lazy, wgf.estimators],
 )
 def test_the_reference_has_every_public_name(module):
-    text = (ROOT / "docs/reference.md").read_text() + (ROOT / "docs/lazy.md").read_text()
+    text = (ROOT / "docs/reference.md").read_text()
     names = [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
-    assert [name for name in names if not re.search(rf"[`.]{name}[`(]", text)] == []
+    assert [name for name in names if not re.search(rf"\.{name}(`|$)", text, re.M)] == []
+
+
+def test_each_figure_stands_once_in_the_manual():
+    text = "".join(page.read_text() for page in PAGES)
+    figures = (ROOT / "docs/figures").iterdir()
+    assert [figure.name for figure in figures if text.count(f"figures/{figure.name}") != 1] == []
 
 
 def test_the_citation_has_the_librarys_version():

@@ -37,7 +37,9 @@ def cole_hopf(x, t=0.0, T=0.1):
 def burgers(factor=1.0):
     mobility, space = lambda rho: factor * rho * (1 - rho), wgf.Interval(-6, 6)
     terms = [fermi(0.1)]
-    return Problem(lambda x: -x, space=space, initial=cole_hopf, mass="initial", mobility=mobility, terms=terms)
+    return Problem(
+        lambda x: -x, space=space, initial=cole_hopf, mass="initial", mobility=mobility, terms=terms
+    )
 
 
 def film(x, t=1.0):
@@ -50,7 +52,9 @@ def barenblatt(x, t=0.0):
 
 def cahn_hilliard(stiffness=0.02, space=None, initial=lambda x: 0.5 + 1e-4 * np.cos(3 * x), **more):
     terms, space = [Dirichlet(stiffness), WELL], space or wgf.Circle()
-    return Problem(space=space, initial=initial, mass="initial", terms=terms, **{"mobility": SATURATING} | more)
+    return Problem(
+        space=space, initial=initial, mass="initial", terms=terms, **{"mobility": SATURATING} | more
+    )
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +72,9 @@ def test_every_solver_follows_cole_and_hopf(report):
 
 
 def test_a_mobility_that_is_off_by_5_percent_fails(report):
-    verdict = wgf.Comparison([report.runs["jko"], solve(burgers(1.05), FiniteVolume(), [0, 0.5, 1])])
+    verdict = wgf.Comparison(
+        [report.runs["jko"], solve(burgers(1.05), FiniteVolume(), [0, 0.5, 1])]
+    )
     assert verdict.status == "failed" and "differ in" in str(verdict)
 
 
@@ -91,7 +97,9 @@ def test_the_thin_film_spreads_as_smyth_and_hill_say(kind):
 @pytest.mark.parametrize("kind", [FiniteVolume, lambda **given: JKO(order=2, **given)])
 def test_species_that_start_apart_share_barenblatts_profile_and_never_mix(kind):
     starts = {"u": lambda x: barenblatt(x) * (x < 0.4), "v": lambda x: barenblatt(x) * (x >= 0.4)}
-    species = {k: Problem(space=wgf.Interval(-4, 4), initial=f, mass="initial") for k, f in starts.items()}
+    species = {
+        k: Problem(space=wgf.Interval(-4, 4), initial=f, mass="initial") for k, f in starts.items()
+    }
     system, mixed = System(species, [Joint(lambda u, v: (u + v) ** 2 / 2)]), []
     for cells in (100, 400):
         run = solve(system, kind(cells=cells, rtol=1e-5), [1])
@@ -101,10 +109,19 @@ def test_species_that_start_apart_share_barenblatts_profile_and_never_mix(kind):
     assert mixed[1] < min(1e-2, mixed[0] / 2) and run.balance.ok
 
 
-@pytest.mark.parametrize("solver", [FiniteVolume(200, rtol=1e-5), JKO(cells=200, order=2, rtol=1e-5)])
+@pytest.mark.parametrize(
+    "solver", [FiniteVolume(200, rtol=1e-5), JKO(cells=200, order=2, rtol=1e-5)]
+)
 def test_a_jam_rests_at_its_block_and_never_passes_the_ceiling(solver):
     start, space = st.norm(0, 1.5), wgf.Interval(-8, 8)
-    jam = Problem(lambda x: x * x / 2, space=space, initial=start, temperature=1, mass=3.32, mobility=SATURATING)
+    jam = Problem(
+        lambda x: x * x / 2,
+        space=space,
+        initial=start,
+        temperature=1,
+        mass=3.32,
+        mobility=SATURATING,
+    )
     run = solve(jam, solver, [2, 12])
     assert in_l1(run.measures[-1], lambda x: np.exp(-np.maximum(x * x - 1.006579**2, 0) / 2)) < 1e-3
     assert max(frame.density.max() for frame in run.measures) <= 1 + 1e-13 and run.balance.ok
@@ -112,7 +129,9 @@ def test_a_jam_rests_at_its_block_and_never_passes_the_ceiling(solver):
 
 def test_a_lattice_gas_rests_at_fermi_and_diracs_law():
     space, V = wgf.Interval(-4, 4), lambda x: x * x / 2
-    gas = Problem(V, space=space, initial=st.norm(0.5, 0.9), mass=2, mobility=SATURATING, terms=[fermi(0.3)])
+    gas = Problem(
+        V, space=space, initial=st.norm(0.5, 0.9), mass=2, mobility=SATURATING, terms=[fermi(0.3)]
+    )
     state = wgf.stationary(gas)
     law = lambda level: lambda x: expit((level - V(x)) / 0.3)
     level = brentq(lambda mu: law(mu)(state.centers).mean() * 8 - 2, -3, 3)
@@ -124,12 +143,17 @@ def test_a_ripple_grows_at_the_rate_of_the_dispersion_relation():
     report = wgf.compare(problem, times=[0, 0.5, 1])
     assert report.ok and len(report.runs) == 3
     for run in report.runs.values():
-        assert run.observables["ripple"] == pytest.approx(1e-4 * np.exp(1.845 * run.times), rel=3e-3)
+        assert run.observables["ripple"] == pytest.approx(
+            1e-4 * np.exp(1.845 * run.times), rel=3e-3
+        )
 
 
 @pytest.mark.parametrize("solver", [FiniteVolume(64), Spectral(12), JKO(cells=24, order=2)])
 def test_it_does_so_in_the_plane(solver):
-    start, ripple = lambda x: 0.5 + 1e-3 * np.cos(x[0] + x[1]), {"ripple": lambda x: np.cos(x.sum(1))}
+    start, ripple = (
+        lambda x: 0.5 + 1e-3 * np.cos(x[0] + x[1]),
+        {"ripple": lambda x: np.cos(x.sum(1))},
+    )
     problem = cahn_hilliard(0.1, wgf.Torus(2 * np.pi, 2 * np.pi), start, observables=ripple)
     run = solve(problem, solver, [0, 1], accuracy=False)
     first, last = run.observables["ripple"]
@@ -155,8 +179,12 @@ def test_phases_part_where_the_longest_wave_turns_unstable():
 
 
 def test_a_driven_mobility_does_its_work():
-    pushed = cahn_hilliard(1.0, temperature=lambda t: 0.1 * (t > 0.2), initial=lambda x: 0.5 + 0.2 * np.cos(x))
-    report = wgf.compare(pushed, [FiniteVolume(100), JKO(cells=100, order=2), Spectral()], [0.1, 0.5])
+    pushed = cahn_hilliard(
+        1.0, temperature=lambda t: 0.1 * (t > 0.2), initial=lambda x: 0.5 + 0.2 * np.cos(x)
+    )
+    report = wgf.compare(
+        pushed, [FiniteVolume(100), JKO(cells=100, order=2), Spectral()], [0.1, 0.5]
+    )
     assert report.ok and report.runs["spectral"].balance.work[-1] < -0.1
 
 

@@ -23,7 +23,10 @@ assert ranges_above(np.array([0.0, 1, 1, 0]), 0.5) == [[1, 3]]
 
 def python(code, **settings):
     done = subprocess.run(
-        [sys.executable, "-W", "error", "-c", code], env=os.environ | settings, capture_output=True, text=True
+        [sys.executable, "-W", "error", "-c", code],
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -69,7 +72,9 @@ def test_resuming_locks_and_reads_through_one_descriptor(tmp_path, monkeypatch):
     arguments = wgf.problems.gaussian(), wgf.FiniteVolume(), [0, 0.1]
     first = wgf.solve(*arguments, out=(path := tmp_path / "run.h5"))
     opened, real = [], open
-    monkeypatch.setattr("builtins.open", lambda name, *a, **k: opened.append(name) or real(name, *a, **k))
+    monkeypatch.setattr(
+        "builtins.open", lambda name, *a, **k: opened.append(name) or real(name, *a, **k)
+    )
     assert np.array_equal(wgf.solve(*arguments, out=path, resume=True).risk, first.risk)
     assert opened.count(path) == 1
 
@@ -125,7 +130,8 @@ threading.Thread(target=late).start()
 
 
 def test_real_neurons_run_without_the_compiler():
-    call = "wgf.solve(wgf.problems.single_index(4, 'relu', 'relu'), wgf.Particles(5, step=0.1), [0.1]).risk[0]"
+    problem = "wgf.problems.single_index(4, 'relu', 'relu')"
+    call = f"wgf.solve({problem}, wgf.Particles(5, step=0.1), [0.1]).risk[0]"
     found = python(f"import wgf; print({call})", NUMBA_DISABLE_JIT="1")
     assert float(found) == pytest.approx(eval(call), rel=1e-10)
 

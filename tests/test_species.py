@@ -43,7 +43,9 @@ def report():
 
 @pytest.mark.parametrize("solver", [FiniteVolume(), JKO(order=2), Spectral(), Particles(3000)])
 def test_a_mass_multiplies_the_interaction_and_the_energy(solver):
-    problem = Problem(space=LINE, initial=st.norm(1, 0.5), temperature=0.4, mass=3, terms=[Power(2)])
+    problem = Problem(
+        space=LINE, initial=st.norm(1, 0.5), temperature=0.4, mass=3, terms=[Power(2)]
+    )
     run = solve(problem, solver, TIMES, accuracy=False)
     variance = 0.4 / 3 + (0.25 - 0.4 / 3) * np.exp(-6 * TIMES)
     energy = 4.5 * variance + 1.2 * (np.log(3) - np.log(2 * np.pi * np.e * variance) / 2)
@@ -56,7 +58,9 @@ def test_a_mass_multiplies_the_interaction_and_the_energy(solver):
     assert problem.risk(last) == pytest.approx(run.risk[-1], abs=1e-5)
 
 
-@pytest.mark.parametrize("options", [{"temperature": 1, "exponent": 2}, {"terms": [Internal(np.square)]}])
+@pytest.mark.parametrize(
+    "options", [{"temperature": 1, "exponent": 2}, {"terms": [Internal(np.square)]}]
+)
 def test_barenblatts_profile_keeps_its_own_mass(options):
     profile = lambda x, t=1: t ** (-1 / 3) * np.maximum(1 - x * x * t ** (-2 / 3) / 12, 0)
     problem = Problem(space=LINE, initial=profile, mass="initial", **options)
@@ -166,7 +170,9 @@ def test_plots_show_every_species(report):
     report.plot().canvas.draw()
     ax = wgf.plots.density(report.runs["jko"].measures[-1])
     areas = [np.trapezoid(*line.get_xydata().T[::-1]) for line in ax.lines]
-    assert [line.get_label() for line in ax.lines] == ["u", "v"] and areas == pytest.approx(M, rel=0.02)
+    assert [line.get_label() for line in ax.lines] == ["u", "v"] and areas == pytest.approx(
+        M, rel=0.02
+    )
     plane = solve(springs(space=wgf.Box((-4, 4), (-4, 4))), FiniteVolume(48), [0], accuracy=False)
     figure, ax = plt.subplots()
     wgf.plots.density(plane.measures[0], ax)
@@ -202,10 +208,14 @@ def test_two_species_on_the_circle_part_where_the_theory_says():
 @given(some.floats(0.1, 5), some.floats(0.1, 5), some.floats(-1, 1))
 def test_each_species_keeps_its_mass_and_its_sign_while_the_energy_falls(first, second, place):
     drop = lambda at: lambda x: np.maximum(1 - (x - at) ** 2, 0)
-    u, v = (Problem(space=LINE, initial=drop(at), mass=m) for at, m in ((place, first), (1, second)))
+    u, v = (
+        Problem(space=LINE, initial=drop(at), mass=m) for at, m in ((place, first), (1, second))
+    )
     run = solve(System({"u": u, "v": v}, [PRESSURE]), FiniteVolume(150, rtol=1e-4), [0, 0.02, 0.05])
     for frame in run.measures:
-        assert [part.masses.sum() for part in frame.values()] == pytest.approx([first, second], 1e-14)
+        assert [part.masses.sum() for part in frame.values()] == pytest.approx(
+            [first, second], 1e-14
+        )
         assert min(part.masses.min() for part in frame.values()) >= 0
     assert np.diff(run.energy).max() < 0
 
@@ -240,7 +250,10 @@ def plain(space=LINE, **options):
         (lambda: plain(mass=20, terms=[wgf.terms.Cap(1)]), "holds a mass of only 12"),
         (lambda: plain().energy(wgf.Atoms([0]).scaled(2)), "has the mass 2"),
         (lambda: springs().energy(wgf.Atoms([0])), "a measure for each of u, v"),
-        (lambda: solve(System({"u": plain(), "v": plain()}, [PRESSURE]), Particles(), 1), "FiniteVolume or JKO"),
+        (
+            lambda: solve(System({"u": plain(), "v": plain()}, [PRESSURE]), Particles(), 1),
+            "FiniteVolume or JKO",
+        ),
     ],
 )
 def test_bad_input_names_its_cause(make, message):

@@ -193,9 +193,28 @@ class Backward(SquaredMean):
         (lambda: well, r"Potential\(V\)"),
         (lambda: terms.Potential(well, np.cos), "gradient"),
         (lambda: terms.Interaction(lambda x, y: x - y), "symmetric"),
-        (lambda: wgf.Problem(space=wgf.Circle(), initial=np.ones_like, terms=[terms.Internal(lambda rho: -(rho**2))]), "concave"),
-        (lambda: wgf.Problem(space=wgf.Circle(), initial=np.ones_like, terms=[terms.Internal(np.sqrt)]), "concave"),
-        (lambda: wgf.Problem(space=wgf.Circle(), initial=np.ones_like, terms=[terms.Internal(lambda rho: rho**4 - rho**3)]), "concave.* 0.5"),
+        (
+            lambda: wgf.Problem(
+                space=wgf.Circle(),
+                initial=np.ones_like,
+                terms=[terms.Internal(lambda rho: -(rho**2))],
+            ),
+            "concave",
+        ),
+        (
+            lambda: wgf.Problem(
+                space=wgf.Circle(), initial=np.ones_like, terms=[terms.Internal(np.sqrt)]
+            ),
+            "concave",
+        ),
+        (
+            lambda: wgf.Problem(
+                space=wgf.Circle(),
+                initial=np.ones_like,
+                terms=[terms.Internal(lambda rho: rho**4 - rho**3)],
+            ),
+            "concave.* 0.5",
+        ),
         (lambda: terms.Internal(lambda rho: abs(rho - 0.3)), "kink at the density 0.3"),
         (lambda: terms.Internal(lambda rho: -np.log(rho)), "finite limit at 0"),
         (lambda: terms.Fit(bumps, [1, 2]), "a column for each entry of target"),

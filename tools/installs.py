@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parent.parent
 #: The previous release, whose manual must still run.
-RELEASE = "be521f1"
+RELEASE = "838a95b"
 
 
 def run(folder: Path, program: str, *arguments: object) -> None:

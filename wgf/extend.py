@@ -1,6 +1,6 @@
 """What a new solver, space or term needs. docs/architecture.md has an example of each.
 
-Of these classes' members, those that the page lists are public.
+Of these classes' members, those that docs/reference.md lists are public.
 """
 
 from wgf.flow.flow import Flow

@@ -1,4 +1,4 @@
-"""Print the tables of docs/devices.md."""
+"""Print the rows of the GPU path, against jitted JAX on the same card."""
 
 import argparse
 import importlib

@@ -3,18 +3,21 @@
 A kernel is called from Python, and is cached on disk. A helper is called from kernels, and is
 compiled into them. numba keys its cache on a kernel's own file alone, and an upgrade leaves that
 cache in place. So the cache's files are named with a digest of all the compiled code.
+Some of what is used here is private to numba, which is why `pyproject.toml` bounds its version.
 """
 
 import hashlib
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from pickle import UnpicklingError
+from typing import Any, ClassVar
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 from wgf._base.version import VERSION
@@ -39,14 +42,39 @@ def _digest() -> str:
     return hashlib.sha256(b"".join([VERSION.encode(), here.read_bytes(), *compiled])).hexdigest()
 
 
+class _Cache(FunctionCache):
+    """A cache that only ever saves time: what it cannot read or write is compiled again."""
+
+    #: Those of all the kernels, until the first that is saved has cleared them of older code.
+    folders: ClassVar[set[str]] = set()
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # A cut file fails to unpickle in many ways.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):
+            while self.folders:
+                for path in Path(self.folders.pop()).glob(f"*_{'[0-9a-f]' * 12}-*.nb[ic]"):
+                    if _digest()[:12] not in path.name:
+                        path.unlink(missing_ok=True)
+            super().save_overload(*arguments)
+
+
 def _cached(function: Callable[..., Any], **flags: Any) -> Any:
-    name = function.__qualname__
+    compiled, name = (
+        _njit(function, no_cfunc_wrapper=True, **_COMMON, **flags),
+        function.__qualname__,
+    )
     function.__qualname__ += "_" + _digest()[:12]  # numba names the cache's files by this, at once.
-    try:
-        compiled = _njit(function, cache=True, no_cfunc_wrapper=True, **_COMMON, **flags)
-    except RuntimeError:  # Neither the install folder nor the home folder is writable.
-        compiled = _njit(function, **_COMMON, **flags)
-    function.__qualname__ = compiled.__qualname__ = name
+    with suppress(RuntimeError):  # Neither the install folder nor the home folder is writable.
+        compiled._cache = _Cache(function)
+        _Cache.folders.add(compiled._cache.cache_path)
+    function.__qualname__ = name
     return compiled
 
 

@@ -23,6 +23,7 @@ LANES = 8 if "+avx512f" in _FEATURES else 4
 ROWS = 4
 #: The widest patch: 12 sums, and 4 more registers for the operands.
 PANEL = 3 * LANES
+_INTERPRETED = bool(getattr(config, "DISABLE_JIT", False))
 
 
 def _widest_vectors(_: Any) -> Any:
@@ -34,7 +35,7 @@ def _widest_vectors(_: Any) -> Any:
 
 
 #: Vectorise the caller's loops over LANES numbers. On AVX-512, LLVM would take half as many.
-use_all_lanes: Any = intrinsic(_widest_vectors)
+use_all_lanes: Any = (lambda: None) if _INTERPRETED else intrinsic(_widest_vectors)
 
 
 def _patch(vectors: int) -> Any:
@@ -89,8 +90,7 @@ _one, _two, _three = _patch(1), _patch(2), _patch(3)
 
 
 @helper
-def multiply(a: Array, b: Array, c: Array, add: bool) -> None:
-    """c = a @ b, or c += a @ b. The rows of b and c must be contiguous; a may be transposed."""
+def _in_patches(a: Array, b: Array, c: Array, add: bool) -> None:
     depth, column = a.shape[1], 0
     a0, b0, c0 = np.int64(a.ctypes.data), np.int64(b.ctypes.data), np.int64(c.ctypes.data)
     while column < c.shape[1]:
@@ -107,3 +107,11 @@ def multiply(a: Array, b: Array, c: Array, add: bool) -> None:
             else:
                 _one(left, right, out, depth, add)
         column += width
+
+
+def _by_numpy(a: Array, b: Array, c: Array, add: bool) -> None:
+    c[:] = a[: len(c)] @ b[: a.shape[1], : c.shape[1]] + (c if add else 0)
+
+
+#: c = a @ b, or c += a @ b. The rows of b and c must be contiguous; a may be transposed.
+multiply = _by_numpy if _INTERPRETED else _in_patches

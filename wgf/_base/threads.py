@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -165,7 +165,10 @@ def run_tasks(
             work()
 
     pool = _pool(os.getpid(), workers - 1)
-    helpers = [pool.submit(assist) for _ in range(min(workers, len(tasks)) - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # Once the main thread has ended, a pool takes no more work.
+        for _ in range(min(workers, len(tasks)) - 1):
+            helpers.append(pool.submit(assist))
     try:
         work()
     finally:

@@ -1,9 +1,6 @@
 """Reading files of every format, also while they are being written."""
 
-import io
 import json
-import os
-import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,49 +20,21 @@ from wgf.files.layout import (
     read_header,
 )
 from wgf.files.record import Arrays, Bundle, Columns, OnDemand, Record
+from wgf.files.source import Source
 
 #: Frames that take more bytes than this, in all, stay in the file until they are asked for.
 EAGER_BYTES = 2**21
 _NOT_IN_FORMAT_1 = ("work", "crossed", "doubts", "misplaced")
 
 
-class _OwnPosition(io.RawIOBase):
-    """Reads an open file at a position of its own, which no other reader or forked child moves."""
-
-    def __init__(self, source: IO[bytes]) -> None:
-        self._file, self._position = io.FileIO(os.dup(source.fileno())), 0
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        size = os.fstat(self._file.fileno()).st_size if whence == os.SEEK_END else 0
-        self._position = offset + (self._position if whence == os.SEEK_CUR else size)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        view, start = memoryview(buffer).cast("B"), self._position
-        while view and (data := self._read_at(min(len(view), 2**26))):
-            view[: len(data)], self._position = data, self._position + len(data)
-            view = view[len(data) :]
-        return self._position - start
-
-    def _read_at(self, count: int) -> bytes:
-        if sys.platform == "win32":  # It has no pread, and no fork.
-            self._file.seek(self._position)
-            return self._file.read(count)
-        return os.pread(self._file.fileno(), count, self._position)
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
-
-
-def _open(source: IO[bytes], path: Path) -> tuple[Any, _OwnPosition]:
+def _open(source: IO[bytes], path: Path) -> tuple[Any, Source]:
     """Through a Python file, HDF5 takes no lock and shares no cache with other readers.
 
     It reads the file that `source` has open, even if the name has since been removed or reused.
     """
     import h5py
 
-    raw = _OwnPosition(source)
+    raw = Source(source, path)
     try:
         return h5py.File(raw, "r"), raw
     except OSError as error:
@@ -82,7 +51,7 @@ def _open(source: IO[bytes], path: Path) -> tuple[Any, _OwnPosition]:
         ) from None
 
 
-def _close(file: Any, raw: _OwnPosition) -> None:
+def _close(file: Any, raw: Source) -> None:
     file.close()
     raw.close()
 
@@ -148,6 +117,11 @@ def read_record(source: IO[bytes], path: Path, group: Any) -> Record:
         datasets = {name: file[group[name].name] for name in header.shapes}
         frames = OnDemand(len(table), lambda k: {name: data[k] for name, data in datasets.items()})
         weakref.finalize(frames, _close, file, raw)
+        if (
+            len(table) == len(group[REQUESTED])
+            or Columns(*table.T[: len(Columns._fields)]).crossed.any()
+        ):
+            raw.share_descriptors()
     return Record(
         header, group[REQUESTED][:], constants, table, frames, read_errors(group, len(table))
     )

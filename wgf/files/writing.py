@@ -92,12 +92,12 @@ class Reopened:
     def __init__(self, file: IO[bytes], path: Path) -> None:
         storage.claim(file, path)
         self.file, self.path = file, path
-        with open(path, "rb") as source, reading.opened(source, path) as content:
+        with reading.opened(file, path) as content:  # SMB bars every other descriptor.
             if not reading.holds_one_run(content):
                 raise ValueError(
                     f"{path} holds a comparison, which cannot be resumed. Use another name."
                 )
-            self.record = reading.read_record(source, path, content)
+            self.record = reading.read_record(file, path, content)
             header, done = self.record.header, len(self.record.table)
             # The checkpoints of earlier formats hold the solvers' states in other ways.
             current = reading.version(content) == layout.FORMAT_VERSION

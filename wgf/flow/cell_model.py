@@ -1,10 +1,10 @@
 """Species with any mobility and any local energy, on a fixed mesh: d(masses)/dt = -L phi.
 
-L is the Laplacian whose `links` are each face's conductance times a mobility there. That is a rising
-factor from the cell that mass leaves, times a falling one from the cell that it enters, so no cell
-is overdrawn or overfilled (Bailo, Carrillo and Hu, 2023). Limited slopes make both of second order.
-Where the potential has a logarithm at a bound, a factor is at most its logarithmic mean, with which
-linear diffusion stays linear.
+L is the Laplacian whose `links` are each face's conductance times a mobility there. That is a
+rising factor from the cell that mass leaves, times a falling one from the cell that it enters, so
+no cell is overdrawn or overfilled (Bailo, Carrillo and Hu, 2023). Limited slopes make both of
+second order. Where the potential has a logarithm at a bound, a factor is at most its logarithmic
+mean, with which linear diffusion stays linear.
 """
 
 from functools import cached_property
@@ -77,12 +77,8 @@ def _links(factors: tuple, phi: Array, conductances: Array, shape: Array) -> Arr
 @kernel
 def _outflow(links: Array, values: Array, shape: Array) -> tuple[Array, float]:
     """L times the values, and their product with that."""
-    out, flux, inflow, total = (
-        np.zeros(len(values)),
-        np.empty(len(values)),
-        np.empty(len(values)),
-        0.0,
-    )
+    out, total = np.zeros(len(values)), 0.0
+    flux, inflow = np.empty(len(values)), np.empty(len(values))
     for k in range(len(shape)):
         shift(values, shape, k, True, flux)
         for i in range(len(values)):
@@ -206,7 +202,7 @@ class CellModel(Fields):
         return first.ravel(), second.ravel()
 
     def divergence(self, first: Array, second: Array) -> Any:
-        """The outflow under the fluxes ``first * the value before a face - second * that after``."""
+        """The outflow for fluxes ``first * the value before a face - second * that after``."""
         from scipy.sparse import csr_array
 
         (a, b), size = self.sides, self.open.size
@@ -248,7 +244,7 @@ class CellModel(Fields):
         return matrix
 
     def hessian(self, masses: Array, time: float, more: Array | float = 0.0) -> Any:
-        """The derivative of the potential in the masses, without Psi's, and with `more` diagonal."""
+        """The derivative of the potential in the masses, without Psi's, plus `more` diagonal."""
         from scipy.sparse import csr_array
 
         blocks = self.curvatures(self.density(masses), time) / self.volumes

@@ -124,7 +124,7 @@ class Flow:
 
     @property
     def eulerian(self) -> bool:
-        """Whether it has a mobility, a `Dirichlet` or a `Joint`, which only fixed cells can take."""
+        """Whether it has a mobility, a `Dirichlet` or a `Joint`, which only fixed cells take."""
         return bool(self.metric.mobility or self.energy.internal.stiffness)
 
     @property

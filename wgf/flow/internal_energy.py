@@ -95,7 +95,7 @@ class InternalEnergy:
 
     @property
     def is_weighted(self) -> bool:
-        """Whether it is nonlinear on a reduced coordinate, where the volume is then no potential."""
+        """Whether it is nonlinear on a reduced coordinate, whose volume is then no potential."""
         return self.volume is not None and self.present and not self.linear
 
     @property
@@ -116,8 +116,8 @@ class InternalEnergy:
             return None
         if (highest := self.density(measure).max()) > 1.001 * ceiling:
             return (
-                f"the density reaches {self.mass * highest:.4g}, but Internal's f is finite only up "
-                f"to {self.mass * ceiling:.4g}. Use an f that is finite there, or a wider start."
+                f"the density reaches {self.mass * highest:.4g}, but Internal's f is finite only "
+                f"up to {self.mass * ceiling:.4g}. Use an f that is finite there, or a wider start."
             )
         return None
 

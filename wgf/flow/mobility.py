@@ -39,7 +39,7 @@ class Mobility:
         first = int(positive.argmax())
         last = first + int(np.append(positive[first:], False).argmin())
         self.floor = self._zero(_SCAN[first], _SCAN[first - 1]) / mass if first else 0.0
-        bounded = last < len(_SCAN) and not values[last] == np.inf
+        bounded = last < len(_SCAN) and values[last] != np.inf
         self.ceiling = self._zero(_SCAN[last - 1], _SCAN[last]) / mass if bounded else np.inf
         self.leaky = bool(not first and self._read(np.array([1e-200]))[0] > 0.5 * values[0])
         self.peak = np.inf

@@ -22,8 +22,8 @@ def require_possible(flow: Flow) -> None:
         )
     if flow.eulerian and (flow.birth_death or internal.capped):
         raise ValueError(
-            "A mobility or a Dirichlet does not go with birth and death, or with a Cap. In place of "
-            "a Cap, use a mobility that vanishes at its height."
+            "A mobility or a Dirichlet does not go with birth and death, or with a Cap. In place "
+            "of a Cap, use a mobility that vanishes at its height."
         )
     if mobility and (found := masses_on(flow.start, space, _CELLS)):
         require_within_bounds(flow, found[1], Mesh(found[0]).volumes)
@@ -39,9 +39,9 @@ def require_within_bounds(flow: Flow, masses: Array, volumes: Array) -> None:
             flow.mass * x for x in (masses / volumes, mobility.floor, mobility.ceiling)
         )
         raise ValueError(
-            f"The start's density runs from {np.min(density):.4g} to {np.max(density):.4g}, but the "
-            f"mobility keeps it between {low:.4g} and its ceiling of {high:.4g}. Use a wider start, "
-            "or less mass."
+            f"The start's density runs from {np.min(density):.4g} to {np.max(density):.4g}, but "
+            f"the mobility keeps it between {low:.4g} and its ceiling of {high:.4g}. Use a wider "
+            "start, or less mass."
         )
 
 
@@ -67,9 +67,9 @@ def why_ill_posed(flow: Flow, masses: Array, volumes: Array, time: float) -> str
     backward = rates[:, 0] < -1e-3 * np.abs(rates).max()
     if masses.reshape(len(masses), -1)[:, backward].sum(1).max() < 1e-2:
         return None
+    where = np.round(densities[:, rates[:, 0].argmin()], 4)
     return (
-        f"Joint's f must be convex, but at the densities {np.round(densities[:, rates[:, 0].argmin()], 4)} it "
-        "is concave, even with the species' own diffusion. That would be backward diffusion, whose "
-        "energy has no minimiser. Give each species a terms.Dirichlet(strength), or write the "
-        "attraction as a Cross."
+        f"Joint's f must be convex, but at the densities {where} it is concave, even with the "
+        "species' own diffusion. That would be backward diffusion, whose energy has no minimiser. "
+        "Give each species a terms.Dirichlet(strength), or write the attraction as a Cross."
     )

@@ -45,7 +45,8 @@ class System(Problem):
                 first, second = (_place(name, list(flows)) for name in (term.a, term.b))
                 if first == second:
                     raise ValueError(
-                        f"Cross needs two species, but names {term.a!r} twice. Within one, use Radial."
+                        f"Cross needs two species, but names {term.a!r} twice. Within one, use "
+                        "Radial."
                     )
                 pairs.append(Pair(first, second, U := term.pairs(space, probes)))
                 values = np.append(sorted([first, second]), U.U(probes[1:12], probes[:1]))
@@ -116,7 +117,7 @@ class System(Problem):
 def _checked(species: Any) -> dict[str, Flow]:
     if not isinstance(species, Mapping) or not all(isinstance(name, str) for name in species):
         raise TypeError(
-            f'species must map names to problems, as in {{"u": first, "v": second}}, not {species!r}.'
+            f'species must map names to problems, as in {{"u": a, "v": b}}, not {species!r}.'
         )
     if not species:
         raise ValueError("species is empty. Give at least one problem.")

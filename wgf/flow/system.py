@@ -157,8 +157,8 @@ class SystemFlow(Flow):
     def laws_of(self, measure: Measure) -> list[Measure]:
         if not isinstance(measure, Mixture) or set(measure) != set(self.species):
             raise ValueError(
-                f"This System needs a measure for each of {', '.join(self.species)}, as a dict or a "
-                f"frame of its run, but it got {measure!r}."
+                f"This System needs a measure for each of {', '.join(self.species)}, as a dict or "
+                f"a frame of its run, but it got {measure!r}."
             )
         return [member.laws_of(measure[name])[0] for name, member in self.species.items()]
 

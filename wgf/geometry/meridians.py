@@ -1,7 +1,8 @@
 """A ball and a sphere as families of rings: the orbits of the rotations that a reduction keeps.
 
 A ring is a sphere about the origin of a ball, or a parallel about the first axis of a sphere. Its
-coordinate is the radius or the angle. The turn is the angle on a ring from its point on the meridian.
+coordinate is the radius or the angle. The turn is the angle on a ring from its point on the
+meridian.
 """
 
 from collections.abc import Callable
@@ -60,7 +61,7 @@ class Meridian:
 
     @cached_property
     def turns(self) -> tuple[Array, Array]:
-        """A rule for the mean over a ring. It crowds toward the turn 0, where two rings are close."""
+        """A rule for the mean over a ring. It crowds toward the turn 0, where rings are close."""
         if (power := self.space.dim - 2 - self.curved) < 0:  # A ring of a circle is two points.
             return np.array([0, np.pi]), np.full(2, 0.5)
         even = np.linspace(0, np.pi, max(int(2 * power**0.5), 8) + 1)

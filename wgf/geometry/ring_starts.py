@@ -16,7 +16,7 @@ LogDensity = Callable[[Array], Array]
 
 
 def symmetric_density(initial: Any, meridian: Meridian) -> LogDensity | None:
-    """The log of a start's density at each coordinate, if it has one that depends on nothing else."""
+    """The log of a start's density at each coordinate, if it depends on nothing else."""
     initial, probes = as_frozen(initial), meridian.probes(40)[1]
     logs: LogDensity
     if type(initial).__name__.startswith("uniform_direction"):

@@ -74,10 +74,12 @@ def assignment(cost: Array, weights: Array) -> Plan:
 def _network_simplex(cost: Array, cap: float, a: Array, b: Array) -> Plan:
     import ot
 
-    capped = np.minimum(cost, cap) * (len(a) + len(b)) / (cap or 1.0)
+    if not np.isfinite(cap):
+        raise ValueError("The squared distances between the atoms overflow. Rescale the points.")
+    capped = np.minimum(cost, cap) / (cap or 1.0) * (len(a) + len(b))
     matrix, log = ot.emd(a, b * (a.sum() / b.sum()), capped, 2**31 - 1, log=True)
     if log["result_code"] != 1:
-        raise SolverError(f"POT found no optimal plan ({log['warning']}). Use fewer atoms.")
+        raise SolverError(f"POT found no optimal plan ({log['warning']}). Check the weights.")
     rows, columns = np.nonzero(matrix > 1e-15)  # Less is round-off in the weights.
     masses = matrix[rows, columns]
     return Plan(rows, columns, masses, float(masses @ cost[rows, columns]))

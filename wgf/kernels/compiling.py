@@ -8,6 +8,7 @@ import numpy as np
 from numba.core import ir, types
 
 from wgf._base.checks import Array
+from wgf._base.errors import warn
 from wgf._base.jit import uncached
 from wgf.geometry.space import Space
 
@@ -51,6 +52,18 @@ def has_integer_power(function: Any) -> bool:
 
     Python gives 2 ** -1 = 0.5 and never overflows, but numba's result is an int64.
     """
+    try:
+        return _has_integer_power(function)
+    except (AttributeError, KeyError) as error:
+        warn(
+            f"This version of numba shows its code in another way ({error}), so your function runs "
+            "in Python, which is slow. Install a numba that wgf-solvers declares.",
+            RuntimeWarning,
+        )
+        return True
+
+
+def _has_integer_power(function: Any) -> bool:
     for result in function.overloads.values():
         kinds, blocks = result.type_annotation.typemap, result.type_annotation.blocks.values()
         values = [s.value for block in blocks for s in block.body if isinstance(s, ir.Assign)]

@@ -77,7 +77,7 @@ class RingTable(PairKernel):
 
 
 class Newtonian(PairKernel):
-    """A harmonic W in a ball, whose mean is W(max(r, r')) by Newton's theorem. A sum costs a sort."""
+    """A harmonic W in a ball, whose mean is W(max(r, r')) by Newton's theorem. Sums cost a sort."""
 
     smooth = False
 

@@ -1,5 +1,6 @@
 """`solve`: the one way in to a run of any solver."""
 
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -109,6 +110,11 @@ def solve(
     path = None if out is None else storage.as_path(out)
     if resume and (path is None or overwrite):
         raise ValueError("resume=True needs out=, the file to go on with, and overwrite=False.")
+    if path is not None and sys.platform == "win32":
+        raise OSError(
+            "out= renames a file while it is open, which Windows does not allow. Leave it out and "
+            "call run.save(path), or run under WSL."
+        )
     resume = resume and path is not None and path.is_file()
     if path is not None and not resume:
         storage.require_free(path, overwrite)

@@ -33,7 +33,7 @@ def why_no_model(flow: Flow, solver: str) -> str | None:
 
 
 def model_edges(flow: Flow, duration: float, cells: Any, usual: int, most: int) -> Edges:
-    """By default there are `usual` cells a side, or up to the `most` for the starts and interfaces."""
+    """By default `usual` cells a side, or up to the `most` for the starts and interfaces."""
     if flow.space.size > 1:
         each = [grid_edges(member, duration, cells, usual, 5, most) for member in flow.members]
         counts = np.max([[len(x) - 1 for x in edges] for edges in each], axis=0)
@@ -55,15 +55,14 @@ def model_edges(flow: Flow, duration: float, cells: Any, usual: int, most: int) 
 
 
 def _interface(flow: Flow, edges: Edges) -> float:
-    """The width of one between phases: the root of the stiffness over the most negative curvature."""
+    """Its width between phases: the root of the stiffness over the most negative curvature."""
     if not any(member.energy.internal.stiffness for member in flow.members):
         return math.inf
     model, masses = first_model(flow, edges)
     peaks = model.density(masses).reshape(len(masses), -1).max(1).reshape(model.totals.shape)
+    densities = peaks * np.linspace(1e-3, 1.5, 50)
     with np.errstate(all="ignore"):
-        bends = model.curvatures(peaks * np.linspace(1e-3, 1.5, 50), 0.0).reshape(
-            len(peaks), -1, 50
-        )
+        bends = model.curvatures(densities, 0.0).reshape(len(peaks), -1, 50)
     own = np.diagonal(bends).T
     lowest = own + np.abs(own) - np.abs(bends).sum(1)  # Gershgorin's bound.
     stiffness = np.array([internal.stiffness or np.inf for internal in model.internals(0.0)])

@@ -66,7 +66,7 @@ class Stretch(Saved):
         return bool(long_step or turned > most * moved + noise)
 
     def speed(self, masses: Array, time: float, pace: float = 0.0) -> float:
-        """The integral of the speed up to `masses`, which change at this `pace` if that is known."""
+        """The integral of the speed up to `masses`, which change at this `pace`, if known."""
         if (span := time - self.time) <= 0:
             return 0.0
         moved = self.distance(self.masses, masses)

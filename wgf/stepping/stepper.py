@@ -144,7 +144,7 @@ class Stepper(Saved, ABC):
         return frame
 
     def reread(self) -> None:
-        """Compute again what it keeps of the energy, whose forecast of other species has changed."""
+        """Compute again what it keeps of the energy, for a new forecast of other species."""
 
     def current(self) -> Measure:
         """The measure at the end of the last step. It may cost less than a frame."""

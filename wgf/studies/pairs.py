@@ -223,7 +223,7 @@ def _grain(a: Measure, b: Measure, extent: float) -> float:
 def _comparable(
     run: Trajectory, index: Any, other: Trajectory, project: bool, species: int
 ) -> Measure:
-    """A species' law in a frame, on the reduced coordinate if `project`, and thinned if exact transport needs it."""
+    """A species' law in a frame: reduced if `project`, and thinned if transport needs it."""
     measure = run.measures[index].laws()[species][1]
     coordinate = _header(run).coordinate or _header(other).coordinate
     if project and coordinate and measure.coordinates > symmetry.size(coordinate):

@@ -36,6 +36,10 @@ def _prepare_worker(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    import loky.process_executor
+
+    # loky would take a worker that grows by 300 MB for a leak, and restart it with a warning.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

@@ -36,9 +36,9 @@ class Term(Traits, ABC):
     """A term F(rho) of the energy. Subclass it, and write `value` and `variation`.
 
     Both get the measure as `points`, of shape (n,) on a line and (n, D) otherwise, and `weights`,
-    of shape (n,), which sum to the problem's mass. A problem checks them against each other when it is built.
-    It may declare any of the `Traits` as an attribute. A `value` that is written with ``jax.numpy``
-    needs no `variation`, and must then hold for weights of any sum.
+    of shape (n,), which sum to the problem's mass. A problem checks them against each other when it
+    is built. It may declare any of the `Traits` as an attribute. A `value` that is written with
+    ``jax.numpy`` needs no `variation`, and must then hold for weights of any sum.
 
     Examples
     --------

@@ -109,6 +109,6 @@ class Weighted(Functional):
         allowed = 1e-3 * dot(np.abs(move), np.abs(psi - psi.mean())) + 1e-12 * abs(value)
         if abs(found - dot(move, psi)) > allowed + self.jitter:
             raise ValueError(
-                f"The value and the variation of {name} disagree at mass={self.mass:g}. Its weights "
-                "then sum to that, and not to 1."
+                f"The value and the variation of {name} disagree at mass={self.mass:g}. Its "
+                "weights then sum to that, and not to 1."
             )

@@ -33,7 +33,12 @@ def gaussians(k: Array, T: Array, M: Array, c: float, mean: Array, var: Array) -
         v = (rest := T / (k + pulls)) + (var - rest) * np.exp(-2 * np.outer(times, k + pulls))
         risk = (m * m + v) @ (M * k) / 2 + c * M.prod() * (v.sum(1) + np.diff(m)[:, 0] ** 2) / 2
         entropy = (np.log(M) - np.log(2 * np.pi * np.e * v) / 2) @ (M * T)
-        moments = {"u.mean": m[:, 0], "v.mean": m[:, 1], "u.variance": v[:, 0], "v.variance": v[:, 1]}
+        moments = {
+            "u.mean": m[:, 0],
+            "v.mean": m[:, 1],
+            "u.variance": v[:, 0],
+            "v.variance": v[:, 1],
+        }
         return {"risk": risk, "energy": risk + entropy, **moments}
 
     return curves
@@ -48,7 +53,9 @@ def springs(rng: Generator) -> Case:
         V, law = lambda x: k[i] * x * x / 2, st.norm(mean[i], var[i] ** 0.5)
         return wgf.Problem(V, space=wgf.Interval(-7, 7), initial=law, temperature=T[i], mass=M[i])
 
-    system = wgf.System({"u": species(0), "v": species(1)}, [Cross("u", "v", lambda r: c * r * r / 2)])
+    system = wgf.System(
+        {"u": species(0), "v": species(1)}, [Cross("u", "v", lambda r: c * r * r / 2)]
+    )
     return Case(system, rng.uniform(0.3, 1), _exactly(gaussians(k, T, M, c, mean, var)))
 
 
@@ -101,10 +108,16 @@ def on_the_circle(
         D = np.fft.irfft(waves[:, None] * np.fft.rfft(np.eye(count), axis=0), count, axis=0)
         phi = lambda rho: V(x)[:, None] + f[1](rho) - stiffness * D @ (D @ rho)
         change, span = lambda _, rho: D @ (m(rho) * (D @ phi(rho))), (0, times[-1])
-        rho = solve_ivp(change, span, start(x), "BDF", times, vectorized=True, rtol=1e-10, atol=1e-12).y
+        rho = solve_ivp(
+            change, span, start(x), "BDF", times, vectorized=True, rtol=1e-10, atol=1e-12
+        ).y
         risk = 2 * np.pi * V(x) @ rho / count
         rest = 2 * np.pi * np.mean(f[0](rho) + stiffness * (D @ rho) ** 2 / 2, axis=0)
-        return {"risk": risk, "energy": risk + rest, "order": np.abs(np.exp(1j * x) @ rho) / rho.sum(0)}
+        return {
+            "risk": risk,
+            "energy": risk + rest,
+            "order": np.abs(np.exp(1j * x) @ rho) / rho.sum(0),
+        }
 
     return widened(twice(method, 61, 81), 10 * STEPS)
 
@@ -116,8 +129,13 @@ def _fermi(T: float, well: float = 0.0) -> tuple[Function, Function]:
 
 
 def _lattice_gas(start: Function, V: Function, f: tuple, stiffness: float, end: float) -> Case:
-    m, terms = lambda r: r * (1 - r), [Internal(f[0])] + [Dirichlet(stiffness or 1)] * bool(stiffness)
-    problem = wgf.Problem(V, space=wgf.Circle(), initial=start, mass="initial", mobility=m, terms=terms)
+    m, terms = (
+        lambda r: r * (1 - r),
+        [Internal(f[0])] + [Dirichlet(stiffness or 1)] * bool(stiffness),
+    )
+    problem = wgf.Problem(
+        V, space=wgf.Circle(), initial=start, mass="initial", mobility=m, terms=terms
+    )
     return Case(problem, end, on_the_circle(start, V, m, f, stiffness))
 
 
@@ -126,12 +144,16 @@ def crowded(rng: Generator) -> Case:
     shape, peak = bump(rng), rng.uniform(0.4, 0.8)
     top = shape(np.linspace(0, 2 * np.pi, 200)).max()
     start = lambda x: 0.05 + peak * shape(x) / top
-    return _lattice_gas(start, hills(rng), _fermi(log_uniform(rng, 0.3, 1)), 0.0, rng.uniform(0.5, 3))
+    return _lattice_gas(
+        start, hills(rng), _fermi(log_uniform(rng, 0.3, 1)), 0.0, rng.uniform(0.5, 3)
+    )
 
 
 def phases(rng: Generator) -> Case:
     """Cahn-Hilliard with the logarithmic energy, from two waves."""
-    level, first, second, shift, well = rng.uniform([0.4, 0.03, 0, 0, 1.1], [0.6, 0.1, 0.05, 6, 1.3])
+    level, first, second, shift, well = rng.uniform(
+        [0.4, 0.03, 0, 0, 1.1], [0.6, 0.1, 0.05, 6, 1.3]
+    )
     start = lambda x: level + first * np.cos(x) + second * np.cos(2 * x + shift)
     stiffness, end = log_uniform(rng, 0.08, 0.25), rng.uniform(3, 15)
     return _lattice_gas(start, np.zeros_like, _fermi(0.5, well), stiffness, end)
@@ -139,9 +161,14 @@ def phases(rng: Generator) -> Case:
 
 def gaussian_in_a_ball(rng: Generator) -> Case:
     """With a spring, at any mass."""
-    dim, (k, c, T, M, var) = int(rng.integers(2, 7)), rng.uniform([0.5, 0, 0.1, 0.5, 0.1], [2, 0.5, 0.4, 3, 0.4])
+    dim, (k, c, T, M, var) = (
+        int(rng.integers(2, 7)),
+        rng.uniform([0.5, 0, 0.1, 0.5, 0.1], [2, 0.5, 0.4, 3, 0.4]),
+    )
     V, law, rate = lambda x: k * (x @ x) / 2, st.norm(0, var**0.5), k + c * M
-    ball = wgf.Problem(V, space=wgf.Ball(dim, 8), initial=law, temperature=T, mass=M, terms=[Power(2, c)])
+    ball = wgf.Problem(
+        V, space=wgf.Ball(dim, 8), initial=law, temperature=T, mass=M, terms=[Power(2, c)]
+    )
 
     def curves(times: Array) -> Curves:
         v = T / rate + (var - T / rate) * np.exp(-2 * rate * times)

@@ -105,7 +105,7 @@ def _charted(flows: Flows, low: float, high: float, cells: int, starts: int) -> 
         if diagram.arcs and max(map(equations.misplaced, _ends(diagram))) < 2e-3:
             return diagram
     raise AccuracyError(
-        f"branches cannot vouch for its states: they have a front, or are too sharp for a series of "
+        "branches cannot vouch for its states: they have a front, or are too sharp for a series of "
         f"{modes} terms. Narrow the span, or give each species some temperature."
     )
 

@@ -1,7 +1,7 @@
 """The equation of rest for species, or under a mobility or a `Dirichlet`, which have no Gibbs map.
 
-The unknowns c chart the densities that are strictly within their bounds: the log of each, or below a
-ceiling its logit, is minus a series with those coefficients. At rest, the same series of each
+The unknowns c chart the densities that are strictly within their bounds: the log of each, or below
+a ceiling its logit, is minus a series with those coefficients. At rest, the same series of each
 species' potential vanishes. So states with a front are beyond it.
 """
 
@@ -70,9 +70,8 @@ class Chart:
     def pushes(self) -> Array:
         """That of the potential."""
         member = self.member
-        pairs = (
-            member.pairs if member.pairs is not None else member.model.second_variation(self.masses)
-        )
+        if (pairs := member.pairs) is None:
+            pairs = member.model.second_variation(self.masses)
         local = member.model.hessian(self.masses, 0.0) @ self.moves
         return local + pairs @ self.moves if pairs.any() else local
 
@@ -165,10 +164,8 @@ class ChartedEquations:
             soft = 0.7 * gaussian_filter1d(masses, count / 30, mode=mode) + 0.3 / count
             masses = np.array([np.roll(soft, k * count // len(low)) for k in range(len(low))])
             masses = low + np.minimum(masses, 0.9 * (high - low))
-        logits = np.log(masses - low + 1e-300) - np.log(
-            np.maximum(1 - (masses - low) / (high - low), 1e-300)
-        )
-        logits -= np.log(self.volumes)
+        empty = np.maximum(1 - (masses - low) / (high - low), 1e-300)
+        logits = np.log(masses - low + 1e-300) - np.log(empty) - np.log(self.volumes)
         return self.point(np.append(-self.to_series @ logits.ravel(), share))
 
     def misplaced(self, point: "ChartedPoint") -> float:
@@ -209,9 +206,8 @@ class ChartedPoint(Point):
 
     @cached_property
     def _scaled_moves(self) -> Array:
-        return self.mixed(lambda chart: chart.moves) / np.sqrt(self.capacities + 1e-300).reshape(
-            -1, 1
-        )
+        roots = np.sqrt(self.capacities + 1e-300).reshape(-1, 1)
+        return self.mixed(lambda chart: chart.moves) / roots
 
     @cached_property
     def response(self) -> Array:

@@ -1,7 +1,7 @@
 """The flow linearised at a state of species, or under a mobility or a `Dirichlet`.
 
-Such a state has no Gibbs map. On the cells where it is strictly within its bounds, a small change of
-the masses obeys d(dm)/dt = -L H dm, with the whole Hessian H. The matrices are dense.
+Such a state has no Gibbs map. On the cells where it is strictly within its bounds, a small change
+of the masses obeys d(dm)/dt = -L H dm, with the whole Hessian H. The matrices are dense.
 """
 
 from typing import Any, NamedTuple
@@ -52,10 +52,8 @@ def _polished(model: CellModel, masses: Array, pairs: Array) -> Array:
         decay[np.diag_indices(masses.size)] += 1e-11 * np.abs(decay.diagonal()).max() + 1e-100
         step = np.linalg.solve(decay, rates.change.ravel()).reshape(masses.shape)
         size = np.abs(step).sum()
-        step = np.where(tails, np.maximum(step, -0.9 * masses), step) * min(
-            1, 0.05 / (size + 1e-99)
-        )
-        masses = model.within_bounds(masses + step)
+        step = np.where(tails, np.maximum(step, -0.9 * masses), step)
+        masses = model.within_bounds(masses + step * min(1, 0.05 / (size + 1e-99)))
         if size < 1e-8:
             break
     return masses
@@ -83,20 +81,17 @@ def _level(flow: Flow, given: CellModel, masses: Array, counts: Array, count: in
     gaps = np.minimum(masses - model.low, model.high - masses)
     active = (gaps > _ACTIVE * masses.max()).ravel()
     first, second = model.sides
-    links = np.concatenate(model.central_links(masses), axis=None) * (
-        active[first] & active[second]
-    )
-    # Weighted by the species' masses the Hessian is symmetric, and by these roots it is well scaled.
+    links = np.concatenate(model.central_links(masses), axis=None)
+    links *= active[first] & active[second]
+    # Weighted by the masses the Hessian is symmetric, and by these roots it is well scaled.
     weights = np.repeat(model.weights, masses[0].size)[active]
     roots, held = np.sqrt(gaps.ravel()[active]), np.ix_(active, active)
-    sizes, axes = np.linalg.eigh(
-        model.laplacian([links]).toarray()[held] / np.outer(roots * weights, roots)
-    )
+    laplacian = model.laplacian([links]).toarray()[held]
+    sizes, axes = np.linalg.eigh(laplacian / np.outer(roots * weights, roots))
     kept = sizes > 1e-13 * sizes.max(initial=0)
     root = roots[:, None] * axes[:, kept] * np.sqrt(sizes[kept])
-    matrix = (
-        -root.T @ (weights[:, None] * (model.hessian(masses, 0.0).toarray() + pairs)[held]) @ root
-    )
+    hessian = (model.hessian(masses, 0.0).toarray() + pairs)[held]
+    matrix = -root.T @ (weights[:, None] * hessian) @ root
     shifts = np.reshape(_shifts(model, masses), (-1, masses.size))[:, active] / roots
     neutral = (shifts @ axes[:, kept] / np.sqrt(sizes[kept])).T
     rates, vectors = leading((matrix + matrix.T) / 2, neutral, count)
@@ -157,7 +152,8 @@ def linearised(
         if not unknowns:
             raise AccuracyError(
                 f"stability cannot vouch for its rates: on {finest.masses.size:,} cells, {fault}. "
-                "Give cells to accept the rates of a grid with their errors, or ask for a lower count."
+                "Give cells to accept the rates of a grid with their errors, or ask for a lower "
+                "count."
             )
         warn(f"With cells={unknowns}, {fault}. Raise cells, or ask for a lower count.")
     order = np.argsort(-rates, kind="stable")

@@ -131,20 +131,13 @@ class CoupledSteps(ModelSteps):
             gains[k], losses[k] = np.maximum(rise, 0), np.maximum(-rise, 0)
         (a, b), phi = model.sides, rates.phi.ravel()
         gains, losses = ((x / model.volumes).ravel() for x in (gains, losses))
-        pushes = np.concatenate(model.conductances, axis=None) * (phi[a] - phi[b])
+        conductances = np.concatenate(model.conductances, axis=None)
+        pushes = conductances * (phi[a] - phi[b])
         # A steep logarithm is diffusion, which the Hessian has, and no drift.
-        links, mobilities = (
-            np.concatenate(rates.links, axis=None),
-            model.mobilities(density).ravel(),
-        )
-        most = np.concatenate(model.conductances, axis=None) * np.maximum(
-            mobilities[a], mobilities[b]
-        )
-        pushes *= np.where(
-            np.repeat(model.singular.any(1), len(a) // len(density)),
-            np.minimum(links / (most + 1e-300), 1),
-            1,
-        )
+        mobilities = model.mobilities(density).ravel()
+        most = conductances * np.maximum(mobilities[a], mobilities[b])
+        shares = np.minimum(np.concatenate(rates.links, axis=None) / (most + 1e-300), 1)
+        pushes *= np.where(np.repeat(model.singular.any(1), len(a) // len(density)), shares, 1)
         forward, back = np.maximum(pushes, 0), np.maximum(-pushes, 0)
         drift = model.divergence(
             forward * gains[a] + back * losses[a], back * gains[b] + forward * losses[b]
