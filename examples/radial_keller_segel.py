@@ -24,11 +24,11 @@ def main(small: bool = False) -> Figure:
     times = np.linspace(0, 0.2, 11 if small else 81)
     runs = {20: wgf.solve(cloud(20).reduced(), wgf.FiniteVolume(), times)}
     try:
-        wgf.solve(cloud(50).reduced(), wgf.FiniteVolume(), times)
+        wgf.solve(cloud(65).reduced(), wgf.FiniteVolume(), times)
     except wgf.BlowUp as blow_up:
-        print(f"the mass 50 blows up at t = {blow_up.time:.4f} +- {blow_up.error:.4f}")
-        runs[50] = blow_up.trajectory
-    assert runs[50].times[-1] < 0.2 and runs[20].balance.ok
+        print(f"the mass 65 blows up at t = {blow_up.time:.4f} +- {blow_up.error:.4f}")
+        runs[65] = blow_up.trajectory
+    assert runs[65].times[-1] < 0.2 and runs[20].balance.ok
 
     figure, axes = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
     for mass, run in runs.items():

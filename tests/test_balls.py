@@ -1,5 +1,7 @@
 """Balls and spheres, and their reductions to the radius and the angle."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.stats as st
@@ -33,19 +35,20 @@ def test_atoms_fill_a_ball_evenly():
     assert last.expect(lambda x: np.sum(x * x, axis=1)) == pytest.approx(8 / 3, abs=0.08)
 
 
-@pytest.mark.parametrize("kind", [FiniteVolume, lambda n, rtol: JKO(n, order=2, rtol=rtol)])
 @pytest.mark.parametrize("dim, p", [(3, 2), (5, 3)])
-def test_the_porous_medium_follows_barenblatt(kind, dim, p):
+def test_the_porous_medium_follows_barenblatt(dim, p):
     a = dim / (dim * (p - 1) + 2)
-    profile = lambda x: (a * (p - 1) / (2 * dim * p) * np.maximum(4 - x @ x, 0)) ** (1 / (p - 1))
+    profile = lambda x: (a * (p - 1) / (2 * dim * p) * max(4 - x @ x, 0)) ** (1 / (p - 1))
     problem = Problem(
         space=Ball(dim, 3), initial=profile, mass="initial", temperature=1, exponent=p
     )
     exact = 4 * dim / (dim + 2 * p / (p - 1)) * 2 ** (2 * a / dim)
-    runs = [solve(problem.reduced(), kind(n, rtol=3e-7), [1]) for n in (50, 200)]
-    coarse, fine = (abs(run.observables["variance"][0] - exact) for run in runs)
-    assert fine < min(1e-3, coarse / 6) and runs[1].balance.ok
-    assert runs[1].measures[0].masses.sum() == pytest.approx(problem.mass, rel=1e-14)
+    for kind in FiniteVolume, partial(JKO, order=2):
+        runs = [solve(problem.reduced(), kind(n, rtol=3e-7), [1]) for n in (50, 200)]
+        coarse, fine = (abs(run.observables["variance"][0] - exact) for run in runs)
+        order = 1.5 if p == 2 else 1  # At p = 3 the front is a square root.
+        assert fine < min(1e-3, coarse / 4**order) and runs[1].balance.ok
+        assert runs[1].measures[0].masses.sum() == pytest.approx(problem.mass, rel=1e-14)
 
 
 @pytest.mark.parametrize(

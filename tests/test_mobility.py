@@ -30,7 +30,7 @@ def in_l1(cells, density):
 def cole_hopf(x, t=0.0, T=0.1):
     """u = 1 - 2 rho solves Burgers' equation, here from a hump that rides on u = 1."""
     spread = np.sqrt(0.5 + 2 * T * t)
-    return T * 30 * st.norm.pdf(x - t, -1, spread) / (1 + 30 * st.norm.sf(x - t, -1, spread))
+    return T * 30 * st.norm.pdf(x - t, -1, spread) / (1 + 30 * st.norm.cdf(x - t, -1, spread))
 
 
 @cache
@@ -101,7 +101,7 @@ def test_species_that_start_apart_share_barenblatts_profile_and_never_mix(kind):
         k: Problem(space=wgf.Interval(-4, 4), initial=f, mass="initial") for k, f in starts.items()
     }
     system, mixed = System(species, [Joint(lambda u, v: (u + v) ** 2 / 2)]), []
-    for cells in (100, 400):
+    for cells in (200, 600):
         run = solve(system, kind(cells=cells, rtol=1e-5), [1])
         u, v = run.measures[0].values()
         mixed.append(np.minimum(u.masses, v.masses).sum())
@@ -110,7 +110,7 @@ def test_species_that_start_apart_share_barenblatts_profile_and_never_mix(kind):
 
 
 @pytest.mark.parametrize(
-    "solver", [FiniteVolume(200, rtol=1e-5), JKO(cells=200, order=2, rtol=1e-5)]
+    "solver", [FiniteVolume(200, rtol=1e-5), JKO(cells=200, order=2, rtol=1e-6)]
 )
 def test_a_jam_rests_at_its_block_and_never_passes_the_ceiling(solver):
     start, space = st.norm(0, 1.5), wgf.Interval(-8, 8)
@@ -125,6 +125,23 @@ def test_a_jam_rests_at_its_block_and_never_passes_the_ceiling(solver):
     run = solve(jam, solver, [2, 12])
     assert in_l1(run.measures[-1], lambda x: np.exp(-np.maximum(x * x - 1.006579**2, 0) / 2)) < 1e-3
     assert max(frame.density.max() for frame in run.measures) <= 1 + 1e-13 and run.balance.ok
+
+
+@pytest.mark.filterwarnings("ignore::wgf.AccuracyWarning")  # A step is rough on any grid.
+@pytest.mark.parametrize("solver", [FiniteVolume(300), JKO(cells=300, order=2)])
+def test_a_full_block_melts_into_a_fan(solver):
+    space, start = wgf.Interval(-3, 3), st.uniform(-2, 2)
+    block = Problem(lambda x: -x, space=space, initial=start, mass=2, mobility=SATURATING)
+    last = solve(block, solver, [1], accuracy=False).measures[0]
+    assert in_l1(last, lambda x: np.clip((1 - x) / 2, 0, 1) * (x > -2)) < 1e-2
+
+
+def test_tails_empty_under_a_root_in_few_steps():
+    space, terms = wgf.Interval(-4, 4), [Internal(np.square)]
+    bowl = Problem(np.square, space=space, initial=st.norm(0, 0.6), mobility=np.sqrt, terms=terms)
+    run, rim = solve(bowl, FiniteVolume(200, rtol=1e-5), [3]), 1.5 ** (1 / 3)
+    assert in_l1(run.measures[0], lambda x: np.maximum(rim**2 - x * x, 0) / 2) < 2e-3
+    assert run.steps < 1000
 
 
 def test_a_lattice_gas_rests_at_fermi_and_diracs_law():

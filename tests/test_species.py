@@ -78,7 +78,7 @@ def test_a_fit_sees_the_whole_mass():
 
 def test_cooling_a_mass_does_the_work_of_its_whole_entropy():
     problem = Problem(space=LINE, initial=st.norm(), temperature=lambda t: 1 / (1 + t), mass=5)
-    run = solve(problem, FiniteVolume(), np.linspace(0, 0.2, 21), until=("energy", -0.5))
+    run = solve(problem, FiniteVolume(), np.linspace(0, 0.2, 21), until=("energy", 0.2))
     variance = 1 + 2 * np.log1p(run.times)
     energy = 5 / (1 + run.times) * (np.log(5) - np.log(2 * np.pi * np.e * variance) / 2)
     assert run.energy == pytest.approx(energy, abs=2e-3) and run.balance.ok
@@ -131,6 +131,30 @@ def test_a_kick_to_one_species_reaches_the_other(solver):
     assert run.observables["v.mean"] == pytest.approx(behind, abs=1e-3) and run.balance.ok
 
 
+def test_a_cold_species_beside_a_warm_one_takes_the_warm_ones_steps():
+    run = solve(springs((0, 0.5)), Particles(2000), TIMES, accuracy=False)
+    exact = gaussians(K, np.array([0, 0.5]), M, 0.7, MEANS, VARIANCES)(TIMES)
+    assert run.observables["u.variance"] == pytest.approx(exact["u.variance"], abs=1e-3)
+    assert run.observables["v.mean"] == pytest.approx(exact["v.mean"], abs=0.05) and run.steps < 60
+
+
+def test_cold_species_come_to_rest():
+    u, v = (Problem(np.square, space=LINE, initial=st.norm(at, 0.4)) for at in (-1, 1))
+    state = wgf.stationary(System({"u": u, "v": v}, [Cross("u", "v", np.square)]))
+    assert max(np.abs(part.points).max() for part in state.values()) < 1e-4
+
+
+@pytest.mark.parametrize("solver", [FiniteVolume(), JKO(order=2)])
+def test_a_singular_cross_term_keeps_the_law_of_the_variance(solver):
+    u, v = (Problem(space=LINE, initial=st.norm(at, 0.4), temperature=0.5) for at in (-0.5, 0.5))
+    system = System({"u": u, "v": v}, [Cross("u", "v", lambda r: 0.5 * np.log(r))])
+    run = solve(system, solver, [0.3], accuracy=False)
+    total = sum(part.expect(np.square) for part in run.measures[0].values())
+    assert total == pytest.approx(0.82 + 0.3 * (4 * 0.5 - 2 * 0.5), abs=2e-3)
+    with pytest.raises(ValueError, match="give cells and not n"):
+        solve(system, JKO(100), [0.3])
+
+
 def test_until_stops_at_a_level_of_one_species_and_another_run_goes_on():
     level = gaussians(K, np.array([0.3, 0.5]), M, 0.7, MEANS, VARIANCES)(np.array([0.31]))["u.mean"]
     first = solve(springs(), FiniteVolume(), 1.0, until=("u.mean", level[0]))
@@ -154,7 +178,7 @@ def test_files_pickles_and_xarray_keep_the_species(report, tmp_path):
 def test_any_text_names_a_species(tmp_path):
     names = ["a/b $x", "größe"]
     system = System({name: Problem(space=LINE, initial=st.norm(), temperature=1) for name in names})
-    run = solve(system, FiniteVolume(50), [0.1], out=tmp_path / "names.h5", accuracy=False)
+    run = solve(system, FiniteVolume(100), [0.1], out=tmp_path / "names.h5", accuracy=False)
     assert list(wgf.load(tmp_path / "names.h5").measures[0]) == names
     run.plot().canvas.draw()
 
@@ -246,6 +270,14 @@ def plain(space=LINE, **options):
         (lambda: System({"u": plain(), "v": plain()}, [Joint(np.multiply)]), "Dirichlet"),
         (lambda: plain(terms=[PRESSURE]), "belongs in wgf.System"),
         (lambda: plain(mass=0), "mass"),
+        (
+            lambda: solve(
+                System({"u": plain(temperature=1), "v": plain(temperature=1, exponent=2)}),
+                Particles(),
+                1,
+            ),
+            "cannot mix",
+        ),
         (lambda: plain(mass=2, terms=[Centred()]), "disagree at mass=2"),
         (lambda: plain(mass=20, terms=[wgf.terms.Cap(1)]), "holds a mass of only 12"),
         (lambda: plain().energy(wgf.Atoms([0]).scaled(2)), "has the mass 2"),

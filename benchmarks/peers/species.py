@@ -35,7 +35,7 @@ def in_jax(flow: str, modes: int, steps: int) -> Job:
 
     (x, k, squares), shape = etdrk4.waves(modes), (modes, modes)
     first = np.array([start(x[:, None], x) for start in starts(flow)])
-    steady = 0.4 if flow == "species" else 0.5
+    steady = 0.8 if flow == "species" else 0.5
 
     def of_species(v: Array) -> Array:
         slopes = jnp.fft.irfft2(1j * k * v.sum(0), shape)

@@ -73,7 +73,8 @@ def has_blown_up(
     if volume is not None:  # Rings collapse at the origin, or at a pole.
         x, weights = measure.nodes()
         ends = [x, np.pi - x][: 1 + isinstance(volume, AngleVolume)]
-        core, halo = max((weights @ (r < radius), weights @ (r < 3 * radius)) for r in ends)
+        within = lambda r, reach: float(weights @ (r < reach))
+        core, halo = max((within(r, radius), within(r, 3 * radius)) for r in ends)
     elif isinstance(measure, Density) and is_even(measure.mesh.edges):
         core, halo = (_around_the_peak(measure, r) for r in (radius, 3 * radius))
     else:

@@ -165,10 +165,10 @@ class CellModel(Fields):
         return Rates(change, float(slope), phi, links)
 
     def central_links(self, masses: Array) -> list[Array]:
-        """Those of the mean of the mobilities in the two cells."""
-        axes, each = range(len(self.shape)), self.mobilities(self.density(masses))
-        means = ([(m + after(m, k)).ravel() / 2 for k in axes] for m in each)
-        return [conductances * mean for conductances, mean in zip(self.conductances, means)]
+        """Those of the two cells' mean density, so that a full cell can pass to an empty one."""
+        density, axes = self.density(masses), range(1, masses.ndim)
+        means = np.stack([self.mobilities((density + after(density, k)) / 2) for k in axes], 1)
+        return [links * mean.reshape(links.shape) for links, mean in zip(self.conductances, means)]
 
     def within_bounds(self, masses: Array) -> Array:
         """Masses close to these that keep their bounds, and have the sum 1."""

@@ -43,7 +43,8 @@ class Fields:
         self.members, self.weights = flow.members, np.array(flow.weights)
         self.totals = np.reshape([m.mass for m in self.members], (-1, *[1] * volumes.ndim))
         self.forms = [form_of(member.energy.mean_field) for member in self.members]
-        pairs, self.joints = getattr(flow, "couplings", ((), ()))
+        couplings: Any = getattr(flow, "couplings", ((), ()))
+        pairs, self.joints = couplings
         self.pairs = [(i, j, form_of(term)) for i, j, term in pairs]
         self.thinnest = THINNEST / volumes.sum()
         #: Whether Psi depends on neither the masses nor the time.

@@ -46,7 +46,7 @@ class Mobility:
         if bounded:
             x = np.linspace(self.floor, self.ceiling, 2001)[1:-1]
             self.peak = float(x[(inside := self(x)).argmax()])
-            if self(np.array([self.ceiling]))[0] > 0.05 * inside.max():
+            if self(np.array([self.ceiling * (1 - 1e-12)]))[0] > 0.05 * inside.max():
                 raise ValueError(
                     f"mobility jumps or is undefined at the density {self.ceiling * mass:.6g}. "
                     "Let it fall to 0 there, as lambda rho: rho * (1 - rho) does at 1."

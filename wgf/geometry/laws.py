@@ -183,7 +183,7 @@ def report_outside(mass: float, space: Space, allowed: float = 1e-2) -> None:
     if mass > allowed:
         raise ValueError(f"{message} Widen the {what}, or use a start that lies inside it.")
     if mass > 1e-4:
-        warn(f"{message} The rest is rescaled to mass 1. Widen the {what} to keep it all.")
+        warn(f"{message} The rest is rescaled. Widen the {what} to keep it all.")
 
 
 def checked_density(values: Array, points: Array) -> Array:

@@ -67,7 +67,7 @@ def law_of_rings(
     logs: LogDensity,
     log_volume: LogDensity,
     meridian: Meridian,
-    tabulate: Callable[[Callable[[Array], Array], Any], Line],
+    tabulate: Callable[[Callable[[Array], Array], Any], Any],
 ) -> Line:
     """The law of the coordinate. `tabulate` makes a law from a density on a line."""
     s = np.union1d(np.linspace(*meridian.line.ends, 1001)[1:-1], meridian.probes(400)[0])

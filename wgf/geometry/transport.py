@@ -71,12 +71,16 @@ def assignment(cost: Array, weights: Array) -> Plan:
     return Plan(rows, columns, weights, float(weights @ cost[rows, columns]))
 
 
+def _finite(size: float) -> float:
+    if not np.isfinite(size):
+        raise ValueError("The squared distances between the atoms overflow. Rescale the points.")
+    return size
+
+
 def _network_simplex(cost: Array, cap: float, a: Array, b: Array) -> Plan:
     import ot
 
-    if not np.isfinite(cap):
-        raise ValueError("The squared distances between the atoms overflow. Rescale the points.")
-    capped = np.minimum(cost, cap) / (cap or 1.0) * (len(a) + len(b))
+    capped = np.minimum(cost, cap) / (_finite(cap) or 1.0) * (len(a) + len(b))
     matrix, log = ot.emd(a, b * (a.sum() / b.sum()), capped, 2**31 - 1, log=True)
     if log["result_code"] != 1:
         raise SolverError(f"POT found no optimal plan ({log['warning']}). Check the weights.")
@@ -241,7 +245,8 @@ def _w2(a: Measure, b: Measure, space: Space | None) -> float:
                 "Compare their marginals, which bound it from below."
             )
         return float(np.sqrt(max(grid_distance.squared_distance(a, b, space), 0.0)))
-    return _distance(a, b, space)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _finite(_distance(a, b, space))
 
 
 def interpolate(a: Measure, b: Measure, fraction: float, space: Space | None = None) -> Measure:

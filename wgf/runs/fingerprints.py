@@ -74,7 +74,7 @@ def _scanned(flow: Flow, terms: list[Functional], around: Array) -> Array:
 def fingerprints(flow: Flow, observables: Mapping[str, Observable]) -> dict[str, list[float]]:
     """For the energy of a user's problem, and for each observable, under a name for a message."""
     if isinstance(flow, SystemFlow):
-        found = {}
+        found: dict[str, list[float]] = {}
         for species, member in flow.species.items():
             found |= {f"{k} of {species!r}": x for k, x in fingerprints(member, {}).items()}
         return found | _fingerprints(flow, observables)

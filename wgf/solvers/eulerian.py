@@ -46,7 +46,7 @@ def model_edges(flow: Flow, duration: float, cells: Any, usual: int, most: int) 
             return line_edges(flow, min(len(given.masses), 10 * most))
     if cells is not None:
         return line_edges(flow, cells) if flow.space.size == 1 else each[0]
-    edges = lambda counts: tuple(map(np.linspace, *flow.space.corners, np.int64(counts) + 1))  # type: ignore[arg-type]
+    edges = lambda counts: tuple(map(np.linspace, *flow.space.corners, counts.astype(int) + 1))
     if getattr(flow.members[0].start, "grid", None) is None:
         wanted = np.ptp(flow.space.corners, axis=0) / _interface(flow, edges(counts))
         wanted = np.maximum(counts, 2 * np.ceil(wanted * (4 if len(counts) == 1 else 0.75)))

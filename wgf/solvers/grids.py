@@ -171,7 +171,7 @@ def _outside_obstacles(flow: Flow, cells: Density) -> Density:
             )
         raise ValueError(f"{message} Start outside the obstacle.")
     if lost > 1e-2:
-        warn(f"{message} The rest is rescaled to mass 1.")
+        warn(f"{message} The rest is rescaled to the whole mass.")
     return cells.with_masses(kept / kept.sum())
 
 

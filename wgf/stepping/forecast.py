@@ -3,7 +3,7 @@
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.geometry.measures import Measure
+from wgf.geometry.measures import Atoms, Measure, trusted_atoms
 from wgf.numerics.piecewise import lagrange
 from wgf.stepping.saved import Saved
 
@@ -12,18 +12,26 @@ class Forecast(Saved):
     """The polynomial in time through its last `depth` laws, of which so many are `known`.
 
     That is a signed measure, so it needs no labels: atoms may swap them, and cells be cut anew.
+    Atoms that are `labelled`, and move smoothly, are extrapolated one by one, so that sums over
+    them cost no more than over one law.
     """
 
     saved = ("times", "rows", "known")
 
-    def __init__(self, depth: int) -> None:
-        self.times, self.known = np.zeros(depth), 0
+    def __init__(self, depth: int, labelled: bool) -> None:
+        self.times, self.known, self.labelled = np.zeros(depth), 0, labelled
         self.laws: list[Measure] = []
 
     def __call__(self, time: float) -> list[tuple[float, Measure]]:
         if not self.laws:
             return []
-        return list(zip(lagrange(self.times[: self.known], time).tolist(), self.laws))
+        parts = list(zip(lagrange(self.times[: self.known], time).tolist(), self.laws))
+        if not (self.labelled and isinstance(last := self.laws[0], Atoms) and last.space):
+            return parts
+        nodes, space = [(factor, *law.nodes()) for factor, law in parts], last.space
+        move = np.sum([factor * space.log(last.points, x) for factor, x, _ in nodes], axis=0)
+        weights = np.sum([factor * w for factor, _, w in nodes], axis=0)
+        return [(1.0, trusted_atoms(space.retract(space.exp(last.points, move)), weights, space))]
 
     def restart(self, time: float, law: Measure) -> None:
         """Forget the past."""

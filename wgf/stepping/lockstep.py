@@ -40,7 +40,8 @@ class Lockstep(Stepper):
 
     def __init__(self, flow: SystemFlow, duration: float, solver: "Solver") -> None:
         depth = int(np.clip(solver.order_in_time(flow), 2, 4))
-        self.forecasts = [Forecast(depth) for _ in flow.members]
+        labelled = solver.explicit and not any(member.brownian for member in flow.members)
+        self.forecasts = [Forecast(depth, labelled) for _ in flow.members]
         flows = flow.surrounded(self.forecasts, driven=True)
 
         def start(solvers: "list[Solver]") -> list[Stepper]:
@@ -63,14 +64,17 @@ class Lockstep(Stepper):
         for member in self.members:
             member.timeline = member.timeline if flow.driven else None
             member.reread()
-            if isinstance(member, Controlled):
-                member.lands = True
+            if isinstance(member, Controlled) and not member.lands:
+                # Steps that land are evened out, and stay many unless one may double.
+                most = max(member.control.most, 2.05)
+                member.lands, member.control = True, member.control._replace(most=most)
         named = list(zip(prefixes(flow.species), self.members))
         self.constant_arrays = tuple(k + name for k, m in named for name in m.constant_arrays)
         self.sampled = any(member.sampled for member in self.members)
         self.estimated = any(member.estimated for member in self.members)
         self.signature = tuple(x for m in self.members if m.timeline for x in m.timeline.signature)
         self.size = self._first_size()
+        self.length = max(member.current().spread() for member in self.members) or 1.0
 
     def _is_judged(self, member: Stepper) -> bool:
         """Noise would swamp the error of a forecast, and a fixed step takes no heed of it."""
@@ -107,10 +111,8 @@ class Lockstep(Stepper):
 
     def _note(self, member: Stepper) -> float:
         """Add its new law to its forecast. Return the old forecast's error over the allowed one."""
-        forecast, now = (
-            self.forecasts[self.members.index(member)],
-            self.flow.start_time + member.time,
-        )
+        forecast = self.forecasts[self.members.index(member)]
+        now = self.flow.start_time + member.time
         others = [m for m in self.members if m is not member and self._is_judged(member)]
         old, step = [self._forces(other, now) for other in others], now - forecast.times[0]
         (forecast.restart if member.jumping else forecast.push)(now, member.current())
@@ -119,7 +121,7 @@ class Lockstep(Stepper):
         ]
         if not gaps:
             return 0.0
-        length = max(m.current().spread() for m in self.members) or 1.0
+        length = max(self.length, *(m.current().spread() for m in self.members))
         return step * max(gaps) / (forecast.known + 1) / (self.rtol * length)
 
     def _forces(self, member: Stepper, time: float) -> Array:
@@ -136,15 +138,13 @@ class Lockstep(Stepper):
         total = lambda values: float(np.dot(self.flow.weights, list(values)))
         # Both species of a pair have counted its energy.
         twice = total(_felt(m, part.measure, time) for m, part in zip(self.members, parts)) / 2
-        named = zip(self.flow.species, parts)
+        names, named = ("speed", "slope", "work", "error"), zip(self.flow.species, parts)
+        speed, slope, work, error = (total(getattr(p, name) for p in parts) for name in names)
         return Frame(
             self.flow.assembled([part.measure for part in parts]),
             total(part.risk for part in parts) - twice,
             total(part.energy for part in parts) - twice,
-            *(
-                total(getattr(p, name) for p in parts)
-                for name in ("speed", "slope", "work", "error")
-            ),
+            *(speed, slope, work, error),
             {f"{k}.{name}": x for k, part in named for name, x in part.diagnostics.items()},
             parts=parts,
         )

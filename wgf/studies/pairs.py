@@ -296,7 +296,8 @@ def _ceilings(a: Trajectory, mine: Array, b: Trajectory, theirs: Array) -> tuple
     chance = [] if quiet else [k for k in (0, 1) if is_sampled((a, b)[k])]
     shares = np.array([share for share, _ in a.measures[0].laws()])
     each = [_in_w2(a, mine, b, theirs, chance, k) for k in range(len(shares))]
-    distances, allowed = (np.sqrt(shares @ np.square([x[k] for x in each])) for k in (0, 1))
+    distances = np.sqrt(shares @ np.square([x[0] for x in each]))
+    allowed = np.sqrt(shares @ np.array([x[1] for x in each]) ** 2)
     flat = each[0][2]
     risks = a.risk[mine], b.risk[theirs]
     noise = (

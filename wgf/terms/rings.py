@@ -6,6 +6,7 @@ import numpy as np
 
 from wgf._base.checks import Array
 from wgf.geometry.meridians import Meridian
+from wgf.geometry.mesh import cell_nodes
 from wgf.geometry.space import dot
 from wgf.kernels.base import PairKernel
 from wgf.kernels.low_rank import compress
@@ -77,7 +78,9 @@ def on_rings(term: Functional, meridian: Meridian, probes: Array) -> Functional:
     if isinstance(term, Weighted):
         return weighted(on_rings(term.inner, meridian, probes), term.mass)
     if isinstance(term, TwoBody):
-        return _Averaged(_kernel(term, meridian), term)
+        radial = isinstance(term.kernel, RadialKernel) or _is_radial(term, meridian)
+        sphere = meridian.space.dim if radial and meridian.curved else 0
+        return _Averaged(_kernel(term, meridian, radial), term, sphere)
     if isinstance(term, Zero):
         return term
     along = lambda s, time=0.0: term.at(time).V(meridian.points(s)).reshape(np.shape(s))
@@ -86,8 +89,7 @@ def on_rings(term: Functional, meridian: Meridian, probes: Array) -> Functional:
     return one_body(along, None, meridian.line, probes, "")
 
 
-def _kernel(term: TwoBody, meridian: Meridian) -> PairKernel:
-    radial = isinstance(term.kernel, RadialKernel) or _is_radial(term, meridian)
+def _kernel(term: TwoBody, meridian: Meridian, radial: bool) -> PairKernel:
     W, (turns, shares) = _of_the_chord(term, meridian), meridian.turns
     flat = isinstance(term.kernel, RadialKernel) and not meridian.curved
     if flat and Newtonian.fits(profile := term.kernel.profile, meridian.space.dim):  # type: ignore[attr-defined]
@@ -97,7 +99,7 @@ def _kernel(term: TwoBody, meridian: Meridian) -> PairKernel:
         if isinstance(term.kernel, RadialKernel):
             return meridian.mean(W, *meridian.chords(s, t))
         rows = (term.U(meridian.points(s), meridian.points(t, turn)) for turn in turns)
-        return sum(share * row for share, row in zip(shares, rows))
+        return np.asarray(sum(share * row for share, row in zip(shares, rows)))
 
     if term.smooth and not term.steep and (low := compress(matrix, meridian.line, 1e-11)):
         return low
@@ -107,10 +109,14 @@ def _kernel(term: TwoBody, meridian: Meridian) -> PairKernel:
 
 
 class _Averaged(TwoBody):
-    """It keeps the `whole` term, from which a blow-up is told."""
+    """It keeps the `whole` term, from which a blow-up is told.
 
-    def __init__(self, kernel: PairKernel, whole: Functional) -> None:
+    `sphere` is the dim of a sphere whose uniform law it leaves at rest, or 0.
+    """
+
+    def __init__(self, kernel: PairKernel, whole: Functional, sphere: int) -> None:
         super().__init__(kernel)
+        self.sphere = sphere
         self.whole, self.steep, self.convolves = whole, whole.steep, whole.steep
         self.convex = self.convex or whole.convex
 
@@ -122,15 +128,30 @@ class _Averaged(TwoBody):
 
     def on_cells(self, edges: Array) -> CellForm:
         if not isinstance(self.kernel, Newtonian):
-            return super().on_cells(edges)
+            form = super().on_cells(edges)
+            return _level_when_uniform(form, edges, self.sphere) if self.sphere else form
         # Poisson's equation by finite volumes: a face feels the mass within it.
         centres = (edges[1:] + edges[:-1]) / 2
         rises = self.kernel.profile.table(edges[1:-1])[1] * np.diff(centres)
         W = self.U(centres[-1:], centres[-1:])[0, 0] - np.append(np.cumsum(rises[::-1])[::-1], 0)
 
-        def form(masses: Array, time: float) -> tuple[float, Array]:
+        def poisson(masses: Array, time: float) -> tuple[float, Array]:
             beyond = np.append(np.cumsum((masses * W)[:0:-1])[::-1], 0)
             psi = W * np.cumsum(masses) + beyond
             return dot(masses, psi) / 2, psi
 
-        return form
+        return poisson
+
+
+def _level_when_uniform(form: CellForm, edges: Array, dim: int) -> CellForm:
+    """Less the cells' error in the uniform law's Psi, which would split a branch point in two."""
+    nodes, shares = cell_nodes(edges)
+    uniform = np.diff(edges) * (shares @ np.sin(nodes) ** (dim - 2))
+    energy, psi = form(uniform / uniform.sum(), 0.0)
+    error = psi - 2 * energy
+
+    def level(masses: Array, time: float) -> tuple[float, Array]:
+        psi = form(masses, time)[1] - error * masses.sum() - dot(masses, error)
+        return dot(masses, psi) / 2, psi
+
+    return level

@@ -80,7 +80,7 @@ class Weighted(Functional):
         return self.inner.V(points) if self.quadratic else super().V(points)
 
     def U(self, points: Array, others: Array) -> Array:
-        return self.mass * (self.inner if self.quadratic else super()).U(points, others)
+        return self.mass * (self.inner.U if self.quadratic else super().U)(points, others)
 
     def factors(self, edges: Array) -> Factors:
         left, right = self.inner.factors(edges)

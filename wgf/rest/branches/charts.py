@@ -148,7 +148,8 @@ class ChartedEquations:
         trial = Chart(first, np.cos(np.arange(len(rows))) / (1 + np.arange(len(rows))) ** 2).masses
         shifted, members = np.roll(trial, count // 7, 1), list[Any](family.members)
         pairs = [[member.model.energy(x, 0.0) for x in (trial, shifted)] for member in members]
-        self.invariant = self.periodic and np.allclose(*np.transpose(pairs), 1e-10, 1e-12)
+        before, after = np.transpose(pairs)
+        self.invariant = self.periodic and np.allclose(before, after, 1e-10, 1e-12)
 
     def point(self, y: Array) -> "ChartedPoint":
         return ChartedPoint(self, y)

@@ -129,6 +129,9 @@ class CoupledSteps(ModelSteps):
             step = 1e-6 * density[k].max()
             rise = (mobility(density[k] + step) - mobility(density[k] - step)) / (2 * step)
             gains[k], losses[k] = np.maximum(rise, 0), np.maximum(-rise, 0)
+            if not mobility.leaky:  # Under a root, only the secant keeps thin cells positive.
+                secant = mobility(density[k]) / density[k]
+                gains[k] = np.maximum(gains[k], secant * (density[k] < 1e3 * step))
         (a, b), phi = model.sides, rates.phi.ravel()
         gains, losses = ((x / model.volumes).ravel() for x in (gains, losses))
         conductances = np.concatenate(model.conductances, axis=None)

@@ -8,6 +8,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.doubts import Doubt
 from wgf.flow.flow import Flow
+from wgf.flow.system import SystemFlow
 from wgf.geometry.grid_laws import GridLaw
 from wgf.geometry.laws import Line
 from wgf.geometry.measures import Atoms, trusted_cells
@@ -32,9 +33,21 @@ from wgf.solvers.jko.movement import MinimisingMovement
 from wgf.solvers.jko.squares import squared
 from wgf.stepping.solver import Solver
 from wgf.stepping.stepper import Stepper
+from wgf.terms.functional import Functional
 
 #: A step on atoms compares all pairs, so more than this many on a line are turned into cells.
 _MOST_ATOMS = 2000
+
+
+def _crosses(flow: Flow) -> list[Functional]:
+    return [pair.term for pair in flow.couplings.pairs] if isinstance(flow, SystemFlow) else []
+
+
+def _has_a_rough_cross(flow: Flow) -> bool:
+    """Moving cells would feel each node of another species as a kink, where fixed ones serve."""
+    rough = any(W.steep or (flow.diffusive and not W.smooth) for W in _crosses(flow))
+    densities = flow.space.is_bounded_line and all(m.start_density for m in flow.members)
+    return rough and densities and why_no_model(flow, "JKO") is None
 
 
 @dataclass(frozen=True)
@@ -103,13 +116,14 @@ class JKO(Solver):
             return flow.eulerian or self.cells is not None
         space = flow.space
         planar = space.is_box and space.size == 2 and isinstance(flow.start, GridLaw)
-        if flow.energy.mean_field.obstacles or planar:
+        if flow.energy.mean_field.obstacles or planar or _has_a_rough_cross(flow):
             return True
         return flow.diffusive and (space.is_box or flow.on_outer_and_angle)
 
     def _is_frozen(self, flow: Flow) -> bool:
         """Whether its steps freeze the metric, as they do where no transport plan would serve."""
-        return self._on_a_grid(flow) and (flow.line or flow).needs_a_model
+        needed = (flow.line or flow).needs_a_model or _has_a_rough_cross(flow)
+        return needed and self._on_a_grid(flow)
 
     def takes_species(self, flow: Flow) -> bool:
         return self._is_frozen(flow)
@@ -142,6 +156,9 @@ class JKO(Solver):
     def refusal(self, flow: Flow) -> str | None:
         if self.de_giorgi and (flow.eulerian or len(flow.members) > 1):
             return "De Giorgi's identity holds for one species in the Wasserstein metric."
+        moving = flow.space.size == 1 and not self._on_a_grid(flow)
+        if moving and any(W.steep for W in _crosses(flow)) and any(map(self._law, flow.members)):
+            return "JKO's moving cells cannot take a singular Cross, so give cells and not n."
         return super().refusal(flow)
 
     def stepped(self, flow: Flow) -> Flow:

@@ -2,7 +2,7 @@
 
 A step minimises F + |masses - anchor|^2 / (2 tau) within the bounds, in the H^-1 norm that is
 weighted by the mobility of a forecast. BDF2 is the same step from an extrapolated anchor. A face
-has the mean of two cells' mobilities, so unlike finite volumes it is the minimisation alone that
+has the mobility of its mean density, so unlike finite volumes it is the minimisation alone that
 keeps the bounds. It is done by Newton's method on an interior path, as in Natale and Todeschi
 (2021).
 """

@@ -85,6 +85,16 @@ class Particles(Solver):
             )
         return None
 
+    def refusal(self, flow: Flow) -> str | None:
+        if any(map(_has_blobs, flow.members)) and any(m.brownian for m in flow.members):
+            return "Particles cannot mix species of linear and of nonlinear diffusion."
+        return super().refusal(flow)
+
+    def shared_by(self, chosen: list[Solver]) -> Solver:
+        """Noise or a kink in one species leaves nothing for the others to gain from short steps."""
+        loosest = max(solver.settings()["rtol"] for solver in chosen)
+        return Solver.shared_by(replace(self, rtol=loosest), chosen)
+
     def discretise(self, flow: Flow, duration: float) -> Stepper:
         default = _default_count(flow, duration)
         noisy, mean_field = flow.brownian, flow.energy.mean_field

@@ -203,7 +203,8 @@ class Langevin(Controlled):
         second = self._drift(predicted, later, rounding)
         square = lambda v: dot(self.weights, space.squared_norms(v))
         # How much the drift changes along the path: h times the curvature that it meets.
-        moved = self._drift(predicted, self.time, rounding) if self.mean_field.driven else second
+        driven = self.mean_field.driven and self.flow.driven  # And not just by other species.
+        moved = self._drift(predicted, self.time, rounding) if driven else second
         change = np.sqrt(square(moved - first) / (square(first) + 1e-300))
         end = self._diffuse(x + h / 2 * (first + second), h, 1)
         if not self.mean_field.smooth:  # Then that is the root of the share that meets a jump.
