@@ -4,6 +4,7 @@ import pickle
 import threading
 import weakref
 from dataclasses import dataclass
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -16,11 +17,13 @@ from wgf import extend
 from wgf._base.freezing import frozen
 from wgf._base.functions import ByValue
 from wgf.flow.problem import as_flow
+from wgf.kernels.compiling import compiled
 from wgf.terms import Driven, Fit, Interaction, Internal, Potential, Radial, Term
 
 # ruff: noqa: B023
 
 LINE = {"space": wgf.Interval(-4, 4), "initial": st.norm(0, 0.5)}
+STIFFNESS = 1.0
 
 
 def test_the_breaks_of_a_problem_and_of_its_terms_are_joined():
@@ -433,3 +436,22 @@ def test_a_bad_array_is_refused_with_a_way_out(wrong, message, right):
     with pytest.raises(ValueError, match=message):
         wgf.Problem(**LINE | wrong)
     wgf.Problem(**LINE | wrong | right)
+
+
+def test_a_function_is_compiled_again_only_if_what_it_reads_has_changed(monkeypatch):
+    def bowl(centre, power):
+        return lambda x: STIFFNESS * np.sum((x - centre) ** power)
+
+    def compiled_value(function):
+        return (made := compiled(frozen(function)).function), made(np.array([1.0, 3.0]))
+
+    first, value = compiled_value(bowl(np.zeros(2), 2))
+    assert value == 10 and compiled_value(bowl(np.zeros(2), 2))[0] is first
+    assert compiled_value(bowl(np.ones(2), 2))[1] == 4
+    assert compiled_value(bowl(np.zeros(2), 3))[1] == 28
+    monkeypatch.setitem(globals(), "STIFFNESS", 2.0)
+    assert compiled_value(bowl(np.zeros(2), 2))[1] == 20
+
+    settings = ModuleType("settings")
+    for settings.slope in (1.0, 5.0):
+        assert compiled_value(lambda x: settings.slope * x[0])[1] == settings.slope

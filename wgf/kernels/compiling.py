@@ -1,8 +1,9 @@
 """Compiling a user's function without changing what it means."""
 
 import operator
-from types import CellType, CodeType, FunctionType
-from typing import Any
+from collections.abc import Hashable
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core import ir, types
@@ -15,22 +16,62 @@ from wgf.geometry.space import Space
 #: Up to this power, an integer below 50,000 does not overflow.
 _SAFE_POWER = 4
 #: numba knows these functions by their identity, or not at all.
-_LIBRARIES = {"numpy", "scipy", "numba", "random"}
+_LIBRARIES = {"math", "numpy", "scipy", "numba", "random"}
 
 
-def compiled(function: Any, made: dict[Any, Any]) -> Any:
-    """The function for numba, which compiles it when it is first called.
+class Compiled(NamedTuple):
+    """A function for numba, which compiles it when it is first called, and all that it calls."""
 
-    The Python functions that it reads from its module or its closure are compiled too, in a copy
-    of it. `made` collects them all.
-    """
+    function: Any
+    parts: list[Any]
+
+
+_BY_MEANING: dict[Hashable, Compiled] = {}
+
+
+def compiled(function: Any) -> Compiled:
+    """Problems that differ in something else, as in a sweep, share one compilation."""
+    function, made = getattr(function, "py_func", function), dict[Any, Any]()
+    fresh = Compiled(_twin(function, made), list(made.values()))
+    try:
+        return _BY_MEANING.setdefault(_meaning(function), fresh)
+    except TypeError:
+        return fresh
+
+
+def _is_of_a_library(value: Any) -> bool:
+    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+    return str(home).partition(".")[0] in _LIBRARIES
+
+
+def _meaning(value: Any, callers: tuple[Any, ...] = ()) -> Hashable:
+    """A key that is the same only where numba makes the same code; TypeError if there is none."""
+    if value is None or type(value) in (bool, int, float, str):
+        return repr(value)
+    if isinstance(value, np.ndarray | np.number) and value.nbytes <= 2**16:
+        return type(value), value.dtype, value.shape, value.strides, value.tobytes()
+    if type(value) is tuple:
+        return tuple(_meaning(item, callers) for item in value)
+    code_kinds = ModuleType | FunctionType | BuiltinFunctionType
+    if isinstance(value, np.ufunc) or (isinstance(value, code_kinds) and _is_of_a_library(value)):
+        return value
+    if not isinstance(value, FunctionType) or value in callers:
+        raise TypeError("It may change without notice, or it calls itself.")
+    scope, cells = value.__globals__, value.__closure__ or ()
+    named = tuple((name, scope[name]) for name in sorted(_names(value.__code__) & scope.keys()))
+    inputs = named, tuple(cell.cell_contents for cell in cells), value.__defaults__
+    return value.__code__, _meaning(inputs, (*callers, value))
+
+
+def _twin(function: Any, made: dict[Any, Any]) -> Any:
+    """A compiled copy, which calls such copies of Python functions. `made` collects them all."""
     function = getattr(function, "py_func", function)
     if function in made:
         return made[function]
 
     def own(value: Any) -> Any:
-        library = str(getattr(value, "__module__", "")).partition(".")[0] in _LIBRARIES
-        return compiled(value, made) if isinstance(value, FunctionType) and not library else value
+        is_python = isinstance(value, FunctionType) and not _is_of_a_library(value)
+        return _twin(value, made) if is_python else value
 
     scope, cells = dict(function.__globals__), function.__closure__ or ()
     closure = tuple(CellType() for _ in cells)
@@ -45,6 +86,11 @@ def compiled(function: Any, made: dict[Any, Any]) -> Any:
 def _names(code: CodeType) -> set[str]:
     inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return set(code.co_names).union(*inner)
+
+
+def gives_floats(function: Any) -> bool:
+    """Whether it has done so at each call so far."""
+    return all(call.return_type == types.float64 for call in function.nopython_signatures)
 
 
 def has_integer_power(function: Any) -> bool:

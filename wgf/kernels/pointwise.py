@@ -19,7 +19,7 @@ from wgf.geometry.space import Space, dot, per_point
 from wgf.geometry.spaces import Sphere
 from wgf.kernels.base import Factors, Field, PairKernel
 from wgf.kernels.batches import batched
-from wgf.kernels.compiling import compiled, far_and_wide, has_integer_power
+from wgf.kernels.compiling import compiled, far_and_wide, gives_floats, has_integer_power
 from wgf.kernels.differences import derivatives, first_step, gradients, partials, settled
 from wgf.kernels.noise import noise_of
 from wgf.kernels.traced import TracedPairs
@@ -131,6 +131,11 @@ def _ignoring_other(function: Any) -> Any:
     return lambda x, _: function(x)
 
 
+@cache
+def _compiled_ignoring_other(function: Any) -> Any:
+    return uncached(_ignoring_other(function))
+
+
 def _batch_matrix(many: Any, f: Any, x: Array, y: Array, out: Array) -> None:
     for rows in spans(len(x), 1 + 2**18 // len(y)):
         points = np.repeat(x[rows], len(y), axis=0)
@@ -211,16 +216,19 @@ class Pointwise:
         """Take numba's forms of the functions, and say whether they mean the same."""
         # The filters are the process's. numba changes them under this lock too.
         with global_compiler_lock, warnings.catch_warnings(action="ignore"):
-            made: dict[Any, Any] = {}
-            own = [h and compiled(h, made) for h in (function, gradient)]
+            own = [h and compiled(h) for h in (function, gradient)]
             self.function, self.gradient = (
-                uncached(_ignoring_other(h)) if h and not second else h for h in own
+                h and (h.function if second else _compiled_ignoring_other(h.function)) for h in own
             )
             self._sums = _compiled_loop(_line_sums if x.ndim == 1 else _vector_sums)
             self._matrix = _compiled_loop(_matrix)
-            more = (False,) * (x.ndim - 1)  # With no points, this only compiles.
-            self._sums(self.function, self.gradient, x[:0], y, np.ones(0), np.ones(0), x[:0], *more)
-            return faithful() and not any(map(has_integer_power, made.values()))
+            same = faithful()
+            if gradient is not None or not gives_floats(self.function):
+                # The loop may refuse these. With no points, this only compiles it.
+                nothing = x[:0], y, np.ones(0), np.ones(0), x[:0], *(False,) * (x.ndim - 1)
+                self._sums(self.function, self.gradient, *nothing)
+            parts = [part for h in own if h for part in h.parts]
+            return same and not any(map(has_integer_power, parts))
 
     def _inside(self, x: Array, y: Array) -> tuple[Array, Array]:
         x, y = confined(self.space, x), confined(self.space, y) if self.paired else y
