@@ -30,5 +30,7 @@ def near_an_edge(space: Space, points: Array, reach: float) -> Array:
     if space.axes is not None:
         low, high = space.corners
         return ((x < low + reach) | (x > high - reach)).any(1)
+    if type(space).wrap is Space.wrap and type(space).retract is Space.retract:
+        return np.zeros(len(x), bool)
     moves = reach * np.vstack([np.eye(space.size), -np.eye(space.size)])
     return np.any([(confined(space, x + move) != x + move).any(1) for move in moves], axis=0)

@@ -88,11 +88,11 @@ def _within_a_cell(job: Job, record: Record, frames: Array) -> Array:
             if spikes.sum() < 2e-3:
                 continue
             form = member.energy.risk_terms.on(cells)
-            risk, psi = form(masses, time)
+            (risk, psi), readings = form(masses, time), [read(whole) for read in readers]
             for other in _with_spikes_moved(cells, spikes):
                 gap = abs(form(np.where(psi == np.inf, 0.0, other.masses), time)[0] - risk)
                 gaps = [member.mass * gap] * 2
-                gaps += [abs(read(rebuilt(other)) - read(whole)) for read in readers]
+                gaps += [abs(read(rebuilt(other)) - x) for read, x in zip(readers, readings)]
                 gaps += [w2(other, cells) if masses.ndim == 1 else 0]
                 changes[k] = np.maximum(changes[k], gaps)
     return changes
