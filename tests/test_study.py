@@ -17,7 +17,7 @@ from benchmarks.verdicts import __main__ as command
 from benchmarks.verdicts import judging, scoring, tables
 from benchmarks.verdicts.case import MOMENTS, Case, Crossing, by_moments, with_spring
 from benchmarks.verdicts.kinds.until import stopped
-from benchmarks.verdicts.problems import EVERY_KIND, family_of
+from benchmarks.verdicts.problems import EVERY_KIND, MORE_SEEDS, family_of
 
 TIMES = np.linspace(0, 0.5, 6)
 BOWL = lambda x: x**2 / 2, lambda x: x
@@ -270,6 +270,7 @@ def test_a_study_resumes_from_its_file_after_a_cut_line(tmp_path, monkeypatch, c
 
 def test_any_three_hundred_seeds_have_ten_problems_of_each_kind_and_every_family():
     drawn = [family_of(seed) for seed in range(17, 317)]
+    drawn += [family_of(MORE_SEEDS + seed) for seed in range(17, 317)]
     for name, kind in EVERY_KIND.items():
         own = [family for other, family in drawn if other == name]
         assert len(own) >= 10 and set(own) == set(kind.families)

@@ -15,10 +15,15 @@ from benchmarks.timing import race, workers
 from benchmarks.worker import Job, Worker
 
 ERRORS = {"species": 1e-4, "Cahn–Hilliard": 1e-3}
-NAMES = {"wgf": "`FiniteVolume`", "jax": "ETDRK4, jitted JAX", "pde": "py-pde"}
+NAMES = {
+    "FiniteVolume": "`FiniteVolume`",
+    "Spectral": "`Spectral`",
+    "jax": "ETDRK4, jitted JAX",
+    "pde": "py-pde",
+}
 
 
-def ours(flow: str, cells: int, rtol: float) -> Job:
+def ours(flow: str, solver: str, rtol: float, **size: int) -> Job:
     import wgf
     from wgf import terms
 
@@ -35,7 +40,10 @@ def ours(flow: str, cells: int, rtol: float) -> Job:
     times = np.linspace(0, peers.ENDS[flow], etdrk4.FRAMES + 1)[1:]
 
     def job() -> Array:
-        run = wgf.solve(whole, wgf.FiniteVolume(cells, rtol=rtol), times, accuracy=False)
+        try:
+            run = wgf.solve(whole, getattr(wgf, solver)(rtol=rtol, **size), times, accuracy=False)
+        except wgf.SolverError:  # Too few modes, which the search must pass over.
+            return np.array(np.inf)
         grids = [list(m.values()) if flow == "species" else [m] for m in run.measures]
         densities = np.array([[grid.density for grid in frame] for frame in grids])
         return peers.low_waves(densities, grids[0][0].centers[0])
@@ -49,10 +57,10 @@ def tune(flow: str, side: str, exact: Array) -> partial[Job]:
     cells = "cells", [32, 48, 64, 80, 96, 112, 128, 160, 192]
     if side == "pde":
         return search.cheapest([(partial(peers.in_py_pde, flow), *cells)], within(1))
-    make, sizes, steps = partial(ours, flow), cells, ("rtol", [1e-2, 3e-3, 1e-3, 3e-4, 1e-4])
+    sizes = cells if side == "FiniteVolume" else ("modes", [20, 24, 32, 40, 48, 64])
+    make, steps = partial(ours, flow, side), ("rtol", [1e-2, 3e-3, 1e-3, 3e-4, 1e-4])
     if side == "jax":
-        make, sizes = partial(peers.in_jax, flow), ("modes", [20, 24, 32, 40, 48, 64])
-        steps = "steps", search.counts(1, 60, 1.4)
+        make, steps = partial(peers.in_jax, flow), ("steps", search.counts(1, 60, 1.4))
     finest = {steps[0]: steps[1][-1]}
     count = search.cheapest([(partial(make, **finest), *sizes)], within(0.8)).keywords[sizes[0]]
     return search.cheapest([(partial(make, **{sizes[0]: count}), *steps)], within(1))
@@ -100,9 +108,10 @@ def measure() -> Report:
             missed = require(gap(found, exact), error, NAMES[side])
             settings = search.settings(sides[side])
             lines.append((flow, NAMES[side], settings, f"{missed:.1e}", duration(seconds)))
-        best = min(("jax", "pde"), key=lambda side: timed[side].seconds)
+        times = {side: seconds for side, (seconds, _) in timed.items()}
+        own, peer = (min(pair, key=times.get) for pair in (list(NAMES)[:2], list(NAMES)[2:]))
         work = f"{'two species' if flow == 'species' else flow} on a torus, to {error:g}"
-        rows.append(Row(work, NAMES[best], timed["wgf"].seconds, timed[best].seconds))
+        rows.append(Row(f"{work}, by {NAMES[own]}", NAMES[peer], times[own], times[peer]))
     one, two = race({str(k): partial(attracting, k) for k in (1, 2)}, 2).values()
     with Worker() as worker:
         memory = worker.call(cube)

@@ -54,7 +54,7 @@ class Gap(NamedTuple):
 
 def _size(name: str, curves: Curves) -> float:
     if name in ("risk", "energy"):
-        return max(np.abs(curves[key]).max() for key in ("risk", "energy"))
+        return max(np.abs(curves[key]).max() for key in ("risk", "energy") if key in curves)
     if name.startswith(("order", "overlap")):
         return 1.0
     spread = np.sqrt(curves["variance"][0]) if "variance" in curves else 0.0
