@@ -24,9 +24,9 @@ plugins:
             docstring_section_style: list
             docstring_options: {warn_missing_types: false}
             extensions: [griffe_sphinx]
+            filters: ["!."]  # No member is shown unless the page lists it.
             heading_level: 3
             inherited_members: true
-            members: false
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
@@ -41,7 +41,7 @@ markdown_extensions:
   - toc: {permalink: true, toc_depth: 3}
 
 nav:
-  - index.md
+  - Home: index.md
   - getting-started.md
   - gallery.md
   - Networks: [networks.md, lazy.md, devices.md, conventions.md]

@@ -124,8 +124,8 @@ def convergence(
     The error is the largest over the frames (11 at most, and not the one at 0). It is taken
     against the exact solution if the problem has one, and otherwise against a finer run: 8 times
     finer than the finest value for a step, 4 times for a count, and twice for a grid in the plane.
-    A step is always judged by
-    refinement when that finer run shows that the other settings limit the error.
+    A step is always judged by refinement when that finer run shows that the other settings limit
+    the error.
 
     Parameters
     ----------
@@ -134,7 +134,7 @@ def convergence(
     metric
         ``"w2"`` (the default), ``"risk"``, an observable's name, or ``"l1"`` on a fixed grid,
         where it is the default if there is an exact solution. For modes the default is the risk,
-        since W2 sees the cells of the frames.
+        since W2 sees the cells of the frames. The L1 error is the sum of the gaps in cells' masses.
     seeds
         How many seeds a random run is repeated with.
     """

@@ -48,7 +48,8 @@ def sweep(
     Table
         A dict of equal-length lists, which ``pandas.DataFrame`` takes as it is: a column for each
         setting and for each key returned, or ``"value"`` for a single value. The rows are in
-        grid order, with the last setting changing fastest.
+        grid order, with the last setting changing fastest. A value listed twice is run twice. A
+        result named like a setting gets a trailing underscore, unless it only repeats the setting.
     """
     from tqdm import tqdm
 
