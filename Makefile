@@ -11,11 +11,15 @@ test: .venv-dev/ready
 	.venv-dev/bin/python -m compileall -q wgf
 	.venv-dev/bin/python -m pytest -q -n 2 --dist worksteal
 
+QUICK = balance balls cli equilibrium error_bars estimators files formats grid_distance jko \
+	lazy_kernel lazy_plots lazy_ridge mobility optimisers population properties stability \
+	start_and_until sweep_store tangent terms traits transport user_data
+
 quick: .venv-dev/ready
-	.venv-dev/bin/python -m pytest -q -n 2 --dist worksteal QUICK
+	.venv-dev/bin/python -m pytest -q -n 2 --dist worksteal $(QUICK:%=tests/test_%.py)
 
 docs: .venv-docs/ready
-	.venv-docs/bin/mkdocs build
+	NO_MKDOCS_2_WARNING=1 .venv-docs/bin/mkdocs build
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .

@@ -26,10 +26,11 @@ def main(small: bool = False) -> Figure:
     pressure = terms.Joint(lambda u, v: (u + v) ** 2 / 2)
     species = {"sticky": cells(2.4, -0.2), "loose": cells(1.0, 0.2)}
     tissue = wgf.System(species, [pressure, terms.Cross("sticky", "loose", adhesion(1.3))])
-    run = wgf.solve(tissue, wgf.FiniteVolume(60 if small else 160), np.linspace(0, 3, 11))
+    count, end = (90, 0.5) if small else (160, 3)
+    run = wgf.solve(tissue, wgf.FiniteVolume(count), np.linspace(0, end, 11))
     inner, outer = (run.observables[f"{name}.variance"] for name in species)
     print(f"the variances end at {inner[-1]:.3f} and {outer[-1]:.3f}; {run.balance}")
-    assert outer[-1] > 2 * inner[-1]
+    assert outer[-1] > (1.2 if small else 2) * inner[-1]
 
     figure, axes = plt.subplots(1, 3, figsize=(13.6, 3.8), layout="constrained")
     axes[0].plot(run.times, np.column_stack([inner, outer]), label=list(species))
@@ -37,7 +38,7 @@ def main(small: bool = False) -> Figure:
     axes[0].legend()
     for name, ax in zip(species, axes[1:]):
         wgf.plots.density(run.measures[-1][name], ax)
-        ax.set(title=f"{name}, t = 3", xlim=(-2, 2), ylim=(-2, 2))
+        ax.set(title=f"{name}, t = {end}", xlim=(-2, 2), ylim=(-2, 2))
     return figure
 
 

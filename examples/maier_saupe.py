@@ -8,6 +8,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import scipy.stats as st
 from matplotlib.figure import Figure
 
 import wgf
@@ -17,9 +18,8 @@ from wgf import terms
 def main(small: bool = False) -> Figure:
     def rods(beta: float) -> wgf.Problem:
         alignment = terms.DotProduct(lambda cosine: -beta * cosine**2)
-        return wgf.Problem(
-            space=wgf.Sphere(3), initial=lambda x: 1.0, temperature=1, terms=[alignment]
-        )
+        start = st.uniform_direction(3)
+        return wgf.Problem(space=wgf.Sphere(3), initial=start, temperature=1, terms=[alignment])
 
     diagram = wgf.branches(rods, (5, 10), cells=600 if small else None, starts=4 if small else 12)
     print(diagram)

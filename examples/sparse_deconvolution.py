@@ -10,7 +10,6 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-import scipy.stats as st
 from matplotlib.figure import Figure
 
 import wgf
@@ -20,7 +19,7 @@ PIXELS = np.linspace(0, 2 * np.pi, 40, endpoint=False)
 
 
 def blur(x):
-    return st.vonmises.pdf(PIXELS - x[:, None], 8)
+    return np.exp(8 * np.cos(PIXELS - x[:, None])) / (2 * np.pi * np.i0(8))
 
 
 def main(small: bool = False) -> Figure:

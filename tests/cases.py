@@ -1,6 +1,7 @@
 """Problems and outside answers that several test files share."""
 
 import json
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -36,6 +37,8 @@ def unit_rows(n, dim, seed=0):
 
 
 def arrays_of(measure):
+    if isinstance(measure, Mapping):
+        return [array for species in measure.values() for array in arrays_of(species)]
     if isinstance(measure, wgf.Atoms):
         return measure.points, measure.weights
     if isinstance(measure, wgf.Grid):

@@ -1,6 +1,7 @@
 """Runs for the tests of files. As a script: `resumable.py NAME FILE` streams one to FILE."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import scipy.stats as st
@@ -36,8 +37,8 @@ def _species(*couplings, **options):
     return wgf.System({"u": u, "v": v}, [spring, *couplings])
 
 
-def _jam(space):
-    start = lambda x: 0.5 + 0.2 * np.cos(2 * np.pi * np.sum(x) / 8)
+def _jam():
+    space, start = wgf.Torus(8, 8), lambda x: 0.5 + 0.2 * np.cos(2 * np.pi * (x[0] + x[1]) / 8)
     terms = [wgf.terms.Dirichlet(0.3), wgf.terms.Internal(lambda r: r * r * (1 - r) ** 2)]
     return wgf.Problem(
         space=space, initial=start, mass="initial", mobility=lambda r: r * (1 - r), terms=terms
@@ -53,7 +54,7 @@ RUNS = {
         _species(_PRESSURE, temperature=0.3),
         JKO(cells=80, order=2, rtol=1e-4),
     ),
-    "phases in the plane": lambda: (_jam(wgf.Torus(8, 8)), FiniteVolume(32, rtol=1e-4)),
+    "phases in the plane": lambda: (_jam(), FiniteVolume(32, rtol=1e-4)),
     "particles": lambda: (_index(), Particles(300)),
     "langevin": lambda: (_index(0.02).reduced(), Particles(8000, seed=3)),
     "warm neurons": lambda: (_index(0.02), Particles(200)),
@@ -80,13 +81,18 @@ RUNS = {
 }
 
 
-def run(name, **options):
-    times = TIMES
+def job(name):
+    """`wgf.solve`, with a new problem and all else that the run needs."""
+    times, options = TIMES, {}
     if name == "continued":
         times, options["start"] = TIMES + 1, wgf.solve(_index(0.05), FiniteVolume(), [1])
     if name == "until a level":
         options["until"] = "overlap", 0.5
-    return wgf.solve(*RUNS[name](), times, **options)
+    return partial(wgf.solve, *RUNS[name](), times, **options)
+
+
+def run(name, **options):
+    return job(name)(**options)
 
 
 if __name__ == "__main__":

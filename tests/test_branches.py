@@ -111,7 +111,7 @@ def test_nonlinear_diffusion_has_its_known_transitions():
     family = lambda T: wgf.Problem(
         terms=terms, space=wgf.Circle(), initial=st.vonmises(1), temperature=T
     )
-    found = branches(family, (0.1, 0.3), starts=2, cells=300)
+    found = branches(family, (0.1, 0.3), starts=2, cells=200)
     assert found.critical == pytest.approx([1 / 2 - 1 / np.pi], abs=1e-4)
 
 

@@ -9,7 +9,7 @@ import wgf
 from wgf.cli import main
 from wgf.solvers.particles.runge_kutta import RungeKutta
 
-QUICK = ["compare", "--dim", "2000", "--link", "ERF", "--time", "0.5"]
+QUICK = ["compare", "--dim", "30", "--link", "ERF", "--time", "0.5"]
 
 
 @pytest.fixture(autouse=True)

@@ -103,5 +103,5 @@ def test_feature_learning_halves_the_error_at_which_the_kernel_stalls():
     assert np.mean(two_step) < np.mean(kernel) / 2
 
     problem = wgf.problems.network(wgf.data.Samples(*samples[0]), "softplus", ridge=0.01)
-    neurons = wgf.solve(problem, wgf.Particles(16), [20]).measures[-1]
+    neurons = wgf.solve(problem, wgf.Particles(16), [20], accuracy=False).measures[-1]
     assert data.error(lambda X: problem.predict(X, neurons), 4000) < kernel[0] / 2

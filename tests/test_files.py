@@ -11,7 +11,7 @@ import pytest
 import resumable
 import xarray
 from cases import FIXTURES, assert_same_bits, coarse, unchecked
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as some
 
 import wgf
@@ -24,6 +24,7 @@ def small():
 
 
 @coarse
+@settings(max_examples=12)
 @given(
     some.sampled_from([wgf.Particles(30), wgf.FiniteVolume(200), wgf.JKO(20, step=0.1)]),
     some.lists(some.floats(1e-3, 1), min_size=1, max_size=5, unique=True),

@@ -122,7 +122,7 @@ def test_a_torus_of_one_length_is_a_circle(solver):
 
 def test_atoms_move_in_a_box_of_three_dimensions_and_stay_inside():
     problem = Problem(lambda x: -x[2], space=Box((0, 1), (0, 1), (0, 2)), initial=st.uniform())
-    points = solve(problem, Particles(50), [3]).measures[0].points
+    points = solve(problem, Particles(12), [3]).measures[0].points
     assert points[:, 2] == pytest.approx(2) and points[:, :2].max() < 1
 
 

@@ -89,7 +89,9 @@ def two_bumps():
     )
 
 
-@pytest.mark.parametrize("solver", [FiniteVolume(500), FiniteVolume(800), JKO(order=2)], ids=repr)
+@pytest.mark.parametrize(
+    "solver", [FiniteVolume(500), FiniteVolume(800), JKO(80, order=2)], ids=repr
+)
 def test_bumps_merge_or_the_run_says_why_not(solver):
     with warnings.catch_warnings(record=True, action="always") as caught:
         run = solve(two_bumps(), solver, [1e4])

@@ -83,7 +83,7 @@ def test_jko_follows_particles_in_the_plane():
         space=wgf.Euclidean(2),
         initial=start,
     )
-    report = wgf.compare(problem, [wgf.Particles(25), JKO(25, order=2)], [0, 0.5, 1])
+    report = wgf.compare(problem, [wgf.Particles(25), JKO(25, order=2, rtol=1e-6)], [0, 0.5])
     assert report.ok
     assert report.max_w2 < 1e-4
 

@@ -315,10 +315,15 @@ def test_the_gap_of_a_grid_is_its_relative_entropy():
     assert found.rigorous and not found.is_fixed_point and not found.is_minimizer
 
 
+@cache
+def halfway(solver):
+    return solve(slanted(), solver, [0.5])
+
+
 @pytest.mark.parametrize("first", [*COARSE, Particles(20_000)], ids=lambda solver: solver.name)
 @each_grid
 def test_a_run_goes_on_from_any_other(first, solver):
-    run = quietly(solve, slanted(), solver, [1.0], start=solve(slanted(), first, [0.5]))
+    run = quietly(solve, slanted(), solver, [1.0], start=halfway(first))
     assert slanted_error(run) < (2e-2 if first.name == "particles" else 4e-3)
 
 

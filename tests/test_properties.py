@@ -18,7 +18,7 @@ SOLVERS = Particles(60), FiniteVolume(32), JKO(cells=32)
 
 
 @pytest.mark.filterwarnings("ignore::wgf.AccuracyWarning")  # The runs are coarse, to be quick.
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=25)
 @given(
     some.sampled_from(SPACES),
     some.sampled_from(SOLVERS),

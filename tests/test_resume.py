@@ -23,7 +23,7 @@ KILLS = int(os.environ.get("WGF_KILLS", 3))
 @pytest.mark.parametrize("name", resumable.RUNS)
 def test_a_run_interrupted_at_any_write_resumes_to_the_same_bits(name, tmp_path, monkeypatch):
     whole, path, put = resumable.run(name, accuracy=False), tmp_path / "run.h5", Writer._put
-    rng, left, interruptions = np.random.default_rng(0), [5], 0
+    job, rng, left, interruptions = resumable.job(name), np.random.default_rng(0), [5], 0
 
     def failing(*arguments):
         left[0] -= 1
@@ -35,7 +35,7 @@ def test_a_run_interrupted_at_any_write_resumes_to_the_same_bits(name, tmp_path,
     monkeypatch.setattr(Writer, "_put", failing)
     while True:
         try:
-            resumed = resumable.run(name, out=path, resume=True, accuracy=False)
+            resumed = job(out=path, resume=True, accuracy=False)
             break
         except KeyboardInterrupt as interrupt:
             kept, interruptions = interrupt.trajectory, interruptions + 1

@@ -45,7 +45,7 @@ def exact(temperature):
     [(Particles(), "cold")] + [(s, n) for s in (FiniteVolume(), JKO(order=2)) for n in SCHEDULES],
     ids=lambda value: getattr(value, "name", value),
 )
-def test_a_dragged_gaussian_follows_the_closed_form(solver, name):
+def test_a_dragged_gaussian_follows_the_closed_form(solver, name, short_scan):
     run, (mean, variance, lost) = (
         solve(dragged(SCHEDULES[name]), solver, TIMES),
         exact(SCHEDULES[name]),
@@ -90,7 +90,7 @@ def test_no_step_passes_over_a_short_pulse(solver):
     assert solve(problem, solver, [10]).observables["mean"][0] == pytest.approx(0.5, abs=1e-3)
 
 
-def test_a_driven_term_may_want_numbers_at_some_times_only():
+def test_a_driven_term_may_want_numbers_at_some_times_only(short_scan):
     V = lambda x, t: -x if t < 0.5 else -math.exp(x - x) * 3 * x
     problem = wgf.Problem(space=LINE, initial=Atoms([0.0, 1.0]), terms=[terms.Driven(V)])
     assert solve(problem, Particles(), [1]).measures[0].points == pytest.approx([2, 3], abs=1e-6)

@@ -40,7 +40,7 @@ class ChasedMean(terms.Term):
 
 
 @pytest.mark.parametrize("solver", [Particles(40), FiniteVolume(200), wgf.JKO(40, order=2)])
-def test_a_driven_term_gets_the_time_and_does_work(solver):
+def test_a_driven_term_gets_the_time_and_does_work(solver, short_scan):
     run = unchecked(Problem(**LINE, terms=[ChasedMean()]), solver, [0, 0.5, 1.5])
     t = run.times
     assert run.observables["mean"] == pytest.approx(t - 1 + 2 * np.exp(-t), abs=2e-3)

@@ -32,7 +32,7 @@ def test_a_drift_that_is_off_by_a_thousandth_fails_and_is_the_suspect(kind, monk
         return true_start(solver, replace(flow, energy=energy), duration)
 
     monkeypatch.setattr(kind, "discretise", start)
-    report = wgf.compare(problems.single_index(20, "tanh", "tanh").reduced())
+    report = wgf.compare(problems.single_index(20, "tanh", "tanh").reduced(), times=[0, 2, 5, 10])
     assert all(run.balance.ok for run in report.runs.values())
     assert report.status == "failed"
     assert f"The suspect is {kind.name}: it is in every pair" in str(report)
