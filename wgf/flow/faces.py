@@ -80,7 +80,7 @@ def transport_slope(internal: InternalEnergy, cells: Density, psi: Array) -> flo
         weighted, axes = np.sqrt(floored) * diffusivity, range(rho.ndim)
         extra = np.array([_log_mean(weighted, k) / _log_mean(diffusivity, k) for k in axes]) ** 2
     elif T:
-        phi = phi + internal.local(rho).chemical_potential
+        phi = phi + internal.chemical_potential(rho if internal.porous else np.maximum(rho, 1e-300))
     rows = lambda values: values.reshape(-1, rho.size)
     flat = rho.ravel(), phi.ravel(), np.array(rho.shape)
     return _dissipated(*flat, rows(conductances), float(fitted), rows(extra))
