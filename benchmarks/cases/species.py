@@ -55,8 +55,8 @@ def tune(flow: str, side: str, exact: Array) -> partial[Job]:
     """The fewest unknowns that leave a share of the error to the steps, then the longest steps."""
     within = lambda share: lambda found: gap(found, exact) <= share * ERRORS[flow]
     cells = "cells", [32, 48, 64, 80, 96, 112, 128, 160, 192]
-    if side == "pde":
-        return search.cheapest([(partial(peers.in_py_pde, flow), *cells)], within(1))
+    if side == "pde":  # Each try compiles for a minute. The next count down misses both errors.
+        return partial(peers.in_py_pde, flow, cells=112)
     sizes = cells if side == "FiniteVolume" else ("modes", [20, 24, 32, 40, 48, 64])
     make, steps = partial(ours, flow, side), ("rtol", [1e-2, 3e-3, 1e-3, 3e-4, 1e-4])
     if side == "jax":

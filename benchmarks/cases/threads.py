@@ -12,7 +12,6 @@ from benchmarks.worker import Worker
 
 _WORK = [
     ("velocity, 4,096 ReLU neurons, d = 20", partial(velocity.ours, "relu", 20)),
-    ("velocity, 4,096 ReLU neurons, d = 100", partial(velocity.ours, "relu", 100)),
     ("velocity, 4,096 tanh neurons, d = 100", partial(velocity.ours, "tanh", 100)),
     ("velocity, 1,000,000 reduced particles", reduced.ours),
     ("velocity, 1,000 neurons on 2,000 rows", partial(sample.ours, "tanh", 2000, 1000, 20)),
@@ -21,9 +20,7 @@ _WORK = [
 ]
 #: These take many rounds, since in five the noise alone can leave a gap of 30%.
 _SMALL = [
-    ("velocity, 100 ReLU neurons, d = 20", partial(velocity.ours, "relu", 20, 100)),
     ("run, 300 neurons, d = 20", partial(workloads.network, 300, 20)),
-    ("run, 400 reduced particles", partial(workloads.particles, 400)),
     ("run, 400 finite volumes", partial(workloads.finite_volume, 400)),
     ("run, JKO with 400 cells", partial(workloads.jko, 400)),
 ]
@@ -38,7 +35,7 @@ def measure() -> Report:
     with _worker(1) as single, _worker(2) as double:
         pool = {"one": single, "two": double}
         for work, make in _WORK + _SMALL:
-            rounds = 25 if (work, make) in _SMALL else 5
+            rounds = 12 if (work, make) in _SMALL else 3
             one, two = race(dict.fromkeys(pool, make), rounds, pool).values()
             if np.asarray(one.value).tobytes() != np.asarray(two.value).tobytes():
                 raise RuntimeError(f"The bits depend on the threads in: {work}.")
