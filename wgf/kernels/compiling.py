@@ -49,7 +49,7 @@ def _meaning(value: Any, callers: tuple[Any, ...] = ()) -> Hashable:
     if value is None or type(value) in (bool, int, float, str):
         return repr(value)
     if isinstance(value, np.ndarray | np.number) and value.nbytes <= 2**16:
-        return type(value), value.dtype, value.shape, value.strides, value.tobytes()
+        return repr((type(value), value.dtype, value.shape, value.strides)), value.tobytes()
     if type(value) is tuple:
         return tuple(_meaning(item, callers) for item in value)
     code_kinds = ModuleType | FunctionType | BuiltinFunctionType
