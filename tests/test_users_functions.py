@@ -455,3 +455,11 @@ def test_a_function_is_compiled_again_only_if_what_it_reads_has_changed(monkeypa
     settings = ModuleType("settings")
     for settings.slope in (1.0, 5.0):
         assert compiled_value(lambda x: settings.slope * x[0])[1] == settings.slope
+
+
+def test_a_shared_compilation_keeps_no_other_variable_of_the_user_alive():
+    notebook = {"__name__": "__main__", "data": np.ones(3)}
+    exec("def V(x): return 3 * x[0]", notebook)
+    assert compiled(notebook["V"]).function(np.ones(2)) == 3
+    data = weakref.ref(notebook.pop("data"))
+    assert data() is None

@@ -73,11 +73,13 @@ def _twin(function: Any, made: dict[Any, Any]) -> Any:
         is_python = isinstance(value, FunctionType) and not _is_of_a_library(value)
         return _twin(value, made) if is_python else value
 
-    scope, cells = dict(function.__globals__), function.__closure__ or ()
+    # Only the names in use, since the copy may be kept, and a notebook's variables with it.
+    real, cells = function.__globals__, function.__closure__ or ()
+    scope = {name: real[name] for name in ("__name__", "__builtins__") if name in real}
     closure = tuple(CellType() for _ in cells)
     twin = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, closure)
     made[function] = uncached(twin)
-    scope.update({name: own(scope[name]) for name in _names(function.__code__) & scope.keys()})
+    scope.update({name: own(real[name]) for name in _names(function.__code__) & real.keys()})
     for new, old in zip(closure, cells):
         new.cell_contents = own(old.cell_contents)
     return made[function]

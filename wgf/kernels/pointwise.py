@@ -1,7 +1,7 @@
 """Users' V and U, called point by point: traced or compiled if they can be, or as they are."""
 
 import warnings
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -131,7 +131,7 @@ def _ignoring_other(function: Any) -> Any:
     return lambda x, _: function(x)
 
 
-@cache
+@lru_cache(64)
 def _compiled_ignoring_other(function: Any) -> Any:
     return uncached(_ignoring_other(function))
 
