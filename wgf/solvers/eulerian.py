@@ -116,17 +116,17 @@ class ModelSteps(Controlled):
             return Attempt(None, math.inf)
         return Attempt(end, miss / allowed if self.longest_step == math.inf else 0.0, order)
 
-    def moved_to(self, masses: Array) -> None:
-        """Take up the masses of an accepted step, and add it to the balance."""
+    def moved_to(self, masses: Array, slope: float) -> None:
+        """Take up the masses of an accepted step and their slope, and add it to the balance."""
         h, before, self.masses = self.time - self.earlier, self.masses, masses
-        rate, speed, so_far = self.slope(), 0.0, self.dissipation
+        speed, so_far = 0.0, self.dissipation
         if self.measured:
             if self.stretch.is_due(masses, self.time, change := masses - before, h, self.rtol):
                 speed = self.stretch.end(masses, self.time, float(np.abs(change).sum()) / h)
             self.work += (self._work(before, self.earlier) + self._work(masses, self.earlier)) / 2
-        self.dissipation = so_far.after(self.time, speed, rate)
+        self.dissipation = so_far.after(self.time, speed, slope)
         if self.timed and self.dissipation.slope > 1.002 * so_far.slope:
-            change_of_slope = abs(math.log((rate + 1e-300) / (so_far.rate + 1e-300)))
+            change_of_slope = abs(math.log((slope + 1e-300) / (so_far.rate + 1e-300)))
             self.size = min(self.size, h * max(_MOST_CHANGE / (change_of_slope + 1e-300), 0.7))
 
     def _work(self, masses: Array, early: float) -> float:

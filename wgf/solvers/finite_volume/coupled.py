@@ -149,4 +149,4 @@ class CoupledSteps(ModelSteps):
 
     def accept(self, end: Any) -> None:
         self._known = end
-        self.moved_to(end[0])
+        self.moved_to(end[0], end[3].slope)

@@ -79,7 +79,8 @@ class FrozenMetric(ModelSteps):
         miss = float(np.abs(end.masses - forecast).sum())
         # The gap to the forecast is 2 times the local error of implicit Euler, and 4 times BDF2's.
         miss = miss / (2 * degree) if degree else miss * miss
-        return self.judged(end, end.masses, self._slope(end, later), miss, order)
+        slope = self._slope(end, later)
+        return self.judged((end, slope), end.masses, slope, miss, order)
 
     def _proximal(self, anchor: Array, tau: float, guess: Array, time: float) -> _End | None:
         """The minimiser solves masses - anchor + tau L (phi - floor's pressure + ceiling's) = 0."""
@@ -121,10 +122,11 @@ class FrozenMetric(ModelSteps):
     def _gaps(self, masses: Array) -> Array:
         return np.array([masses - self.model.low, self.model.high - masses])
 
-    def accept(self, end: _End) -> None:
+    def accept(self, step: tuple[_End, float]) -> None:
+        end, slope = step
         self.history.push(end.masses - self.masses, self.time - self.earlier)
         self.pressures = end.pressures
-        self.moved_to(end.masses)
+        self.moved_to(end.masses, slope)
 
     def jump(self, later: float) -> None:
         self.history.known, self.pressures = 0, 0 * self.pressures
