@@ -133,6 +133,11 @@ class Flow:
         return self.eulerian or any(m.energy.internal.is_weighted for m in self.members)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is one species, and needs no such model."""
+        return self.members == [self] and not self.needs_a_model
+
+    @property
     def birth_death(self) -> float:
         return self.metric.birth_death
 

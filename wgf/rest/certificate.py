@@ -92,7 +92,7 @@ def certify(problem: Problem, measure: Measure, *, tolerance: float = 1e-6) -> C
     """
     flow, measure = as_flow(problem).holding(measure)
     flow.require_steady("certify")
-    if flow.needs_a_model or flow.members != [flow]:
+    if not flow.is_plain:
         raise ValueError(
             "certify takes one species with no mobility or Dirichlet, and on a reduced coordinate "
             "linear diffusion only. Use stability."

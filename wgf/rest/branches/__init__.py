@@ -8,7 +8,6 @@ import numpy as np
 from wgf._base import checks
 from wgf._base.errors import AccuracyError, SolverError, warn
 from wgf._base.threads import serial_blas
-from wgf.flow.flow import Flow
 from wgf.flow.problem import Problem
 from wgf.geometry.measures import Atoms
 from wgf.geometry.mesh import roughness
@@ -68,8 +67,8 @@ def branches(
     flows(high)
     if chosen := cells is None:
         cells = 2400 if terms.quadratic and not terms.pairwise else 1200
-        cells = cells if flows(high).energy.internal.linear and not _is_charted(flows(low)) else 600
-    most = 6000 if terms.pairwise or _is_charted(flows(low)) else _MOST_CELLS
+        cells = cells if flows(high).energy.internal.linear and flows(low).is_plain else 600
+    most = 6000 if terms.pairwise or not flows(low).is_plain else _MOST_CELLS
     if not 32 <= (cells := checks.integer(cells, "cells")) <= most:
         raise ValueError(f"cells must be from 32 to {most:,} here, but it is {cells:,}.")
     with serial_blas(), np.errstate(all="ignore"):
@@ -88,10 +87,6 @@ def branches(
         for doubt in _doubts(diagram, chosen):
             warn(doubt)
     return Branches(diagram)
-
-
-def _is_charted(flow: Flow) -> bool:
-    return flow.needs_a_model or flow.members != [flow]
 
 
 def _charted(flows: Flows, low: float, high: float, cells: int, starts: int) -> Diagram:
@@ -114,7 +109,7 @@ def _on_a_wide_enough_grid(
     flows: Flows, low: float, high: float, cells: int, starts: int
 ) -> Diagram:
     """On the whole line, the grid is widened until no state feels its ends."""
-    if _is_charted(flow := flows(low)):
+    if not (flow := flows(low)).is_plain:
         return _charted(flows, low, high, cells, starts)
     ends = np.array(flow.space.ends)
     if not (bounded := flow.space.is_bounded_line):

@@ -127,7 +127,7 @@ def stability_of(
             "stability cannot linearise a Cap, whose pressure is not a function of the density. "
             "Stand in for it with a steep diffusion, such as exponent=20, or use certify."
         )
-    if flow.needs_a_model or flow.members != [flow]:
+    if not flow.is_plain:
         return Stability(species.linearised(flow, state, count, tolerance, cells), flow)
     if isinstance(state, Density):
         return Stability(densities.linearised(flow, state, count, tolerance, cells), flow)

@@ -15,14 +15,9 @@ from wgf.solvers.spectral.equation import Equation, Implicit, Rates
 from wgf.terms.functional import CellForm, Functional
 
 
-def is_coupled(flow: Flow) -> bool:
-    """Whether a flow needs this equation."""
-    return flow.members != [flow] or flow.needs_a_model
-
-
 def equation_of(flow: Flow, bases: list[Basis]) -> Equation:
     """The one that a flow needs."""
-    return (CoupledEquation if is_coupled(flow) else Equation)(flow, bases)
+    return (Equation if flow.is_plain else CoupledEquation)(flow, bases)
 
 
 class CoupledEquation(Equation):

@@ -15,7 +15,6 @@ from wgf.geometry.mesh import product_points
 from wgf.geometry.nodal import Nodal, basis_of
 from wgf.geometry.space import Space
 from wgf.numerics.collocation import Basis, along_each, basis, terms_needed, transfer
-from wgf.solvers.spectral.coupled import is_coupled
 from wgf.solvers.spectral.steps import SpectralSteps
 from wgf.stepping.solver import Solver
 
@@ -54,9 +53,9 @@ def start_at(start: Start, space: Space, bases: list[Basis]) -> Array:
 
 
 def first_values(flow: Flow, bases: list[Basis]) -> Array:
-    """Those of a flow's equation, which has an axis for the species if it is coupled."""
+    """Those of a flow's equation, which has an axis for the species unless it is plain."""
     each = [start_at(member.start, flow.space, bases) for member in flow.members]
-    return np.array(each) if is_coupled(flow) else each[0]
+    return each[0] if flow.is_plain else np.array(each)
 
 
 @lru_cache(4)
@@ -76,9 +75,9 @@ def _survey(start: Start, space: Space) -> tuple[Array | None, float]:
 
 def why_not_smooth(flow: Flow) -> str | None:
     """The front or the kink of a flow on a bounded space, as a sentence."""
-    if is_coupled(flow) and flow.birth_death:
+    if not flow.is_plain and flow.birth_death:
         return "Spectral takes birth and death for one species under plain diffusion only."
-    if is_coupled(flow) and flow.reduction.coordinate:
+    if not flow.is_plain and flow.reduction.coordinate:
         return "On a reduced coordinate Spectral takes one species under linear diffusion only."
     return next(filter(None, (_why_not_smooth(member, flow) for member in flow.members)), None)
 
