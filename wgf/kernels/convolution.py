@@ -20,6 +20,8 @@ SMOOTH, KINKED, SINGULAR = 0, 12, 40
 _NEAR = 7
 #: Up to this many cells a side, times the rank, matrix products are faster than the FFT.
 _SEPARABLE = 1000
+#: From so many cells a side it pays to factor those matrices too, as a wide kernel lets them be.
+_THIN = 128
 #: Cells with less mass than this are lost in round-off, however many they are.
 _NEGLIGIBLE = 1e-24
 
@@ -78,21 +80,35 @@ def _by_rules(
     return half + np.flip(half)  # U is even.
 
 
-def _separated(table: Array, shape: tuple[int, ...]) -> list[tuple[Array, Array]] | None:
-    """A table by offset as a few pairs of Toeplitz matrices, if it is one. A Gaussian is one pair.
+def _low_rank(matrix: Array, most: int) -> tuple[Array, Array] | None:
+    """Columns and rows whose product it is, unless that needs more than the `most`.
 
     This is Gaussian elimination with complete pivoting, stopped at round-off.
     """
-    rest, factors, size = table.copy(), [], np.abs(table).max()
-    first, second = (np.subtract.outer(np.arange(n), np.arange(n)) for n in shape)
-    for _ in range(_SEPARABLE // max(shape) if size else 0):
+    rest, columns, rows, size = matrix.copy(), [], [], np.abs(matrix).max()
+    for _ in range(most if size else 0):
         i, j = np.unravel_index(np.abs(rest).argmax(), rest.shape)
-        column, row = rest[:, j].copy(), rest[i] / rest[i, j]
-        factors.append((column[first], row[second.T]))
-        rest -= np.outer(column, row)
+        columns.append(rest[:, j].copy())
+        rows.append(rest[i] / rest[i, j])
+        rest -= np.outer(columns[-1], rows[-1])
         if np.abs(rest).max() < 1e-13 * size:
-            return factors
+            return np.column_stack(columns), np.array(rows)
     return None
+
+
+def _separated(table: Array, shape: tuple[int, ...]) -> list[list[Array]] | None:
+    """A table by offset as a few pairs of Toeplitz matrices, if it is one. A Gaussian is one pair.
+
+    A pair is a list of factors, in whose middle the masses go.
+    """
+    if (found := _low_rank(table, _SEPARABLE // max(shape))) is None:
+        return None
+    first, second = (np.subtract.outer(np.arange(n), np.arange(n)) for n in shape)
+    pairs = [[column[first], row[second.T]] for column, row in zip(found[0].T, found[1])]
+    if min(shape) < _THIN:
+        return pairs
+    thin = [[_low_rank(matrix, len(matrix) // 4) for matrix in pair] for pair in pairs]
+    return [[*a, *b] if a and b else pair for pair, (a, b) in zip(pairs, thin)]
 
 
 class Convolution:
@@ -119,8 +135,14 @@ class Convolution:
         if self.factors is not None:
             rows, columns = self.mesh.occupied(masses, _NEGLIGIBLE)
             held = masses[rows, columns]
+
+            def product(factors: list[Array]) -> Array:
+                a, b = factors[(middle := len(factors) // 2) - 1], factors[middle]
+                inner = a[:, rows] @ held @ b[columns]
+                return inner if middle == 1 else factors[0] @ inner @ factors[-1]
+
             with serial_blas():
-                first, *rest = (a[:, rows] @ held @ b[columns] for a, b in self.factors)
+                first, *rest = map(product, self.factors)
             return sum(rest, first)
         return convolved(masses, self.spectrum, self.padded)
 
