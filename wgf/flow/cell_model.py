@@ -13,82 +13,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.jit import helper, kernel
 from wgf.flow.fields import Fields
 from wgf.flow.gibbs import second_variation
+from wgf.flow.links import outflow, upwind_links
 from wgf.geometry import dual_norm
 from wgf.geometry.grid import density_on, rebinned
 from wgf.geometry.measures import Density, Measure
 from wgf.geometry.mesh import after, is_even
 from wgf.geometry.shares import repay
-from wgf.geometry.stencil import shift
 from wgf.terms.functional import CellForm, OneBody
 
 if TYPE_CHECKING:
     from wgf.flow.flow import Flow
 
 _NONE = np.empty(0)
-
-
-@helper
-def _times_factor(
-    values: Array, logs: Array, falls: Array, shape: Array, k: int, work: Array, links: Array
-) -> None:
-    """Multiply the links of axis k by a factor from the side from which `falls` is positive."""
-    rise, behind, slope, ahead = work[0], work[1], work[2], work[3]
-    shift(values, shape, k, True, rise)
-    for i in range(len(values)):
-        rise[i] = (rise[i] - values[i]) * (work[4, i] > 0)
-    shift(rise, shape, k, False, behind)
-    for i in range(len(values)):  # Half of van Leer's monotonised central slope.
-        a, b = behind[i], rise[i]
-        size = min(abs(a), abs(b), abs(a + b) / 4)
-        slope[i] = (size if b > 0 else -size) if a * b > 0 else 0.0
-    shift(slope, shape, k, True, ahead)
-    for i in range(len(values)):
-        slope[i] = values[i] + (slope[i] if falls[i] > 0 else rise[i] - ahead[i])
-    if len(logs):
-        shift(logs, shape, k, True, ahead)
-        for i in range(len(values)):
-            run = ahead[i] - logs[i]
-            mean = rise[i] / run if abs(run) > 1e-5 else values[i] + rise[i] / 2
-            slope[i] = min(slope[i], mean)
-    for i in range(len(values)):
-        links[i] *= max(slope[i], 0.0)
-
-
-@kernel
-def _links(factors: tuple, phi: Array, conductances: Array, shape: Array) -> Array:
-    """`factors` has the rising one and its log, and the falling one and its; any may be empty."""
-    links, work, falls = np.empty(conductances.shape), np.empty((5, len(phi))), np.empty(len(phi))
-    for k in range(len(shape)):
-        shift(phi, shape, k, True, falls)
-        for i in range(len(phi)):
-            links[k, i] = work[4, i] = conductances[k, i]
-            falls[i] = phi[i] - falls[i]
-        for side in range(2 if len(factors[2]) else 1):
-            values, logs = factors[2 * side], factors[2 * side + 1]
-            _times_factor(values, logs, falls, shape, k, work, links[k])
-            for i in range(len(phi)):
-                falls[i] = -falls[i]
-    return links
-
-
-@kernel
-def _outflow(links: Array, values: Array, shape: Array) -> tuple[Array, float]:
-    """L times the values, and their product with that."""
-    out, total = np.zeros(len(values)), 0.0
-    flux, inflow = np.empty(len(values)), np.empty(len(values))
-    for k in range(len(shape)):
-        shift(values, shape, k, True, flux)
-        for i in range(len(values)):
-            fall = values[i] - flux[i]
-            flux[i] = links[k, i] * fall
-            total += flux[i] * fall
-        shift(flux, shape, k, False, inflow)
-        for i in range(len(values)):
-            out[i] += flux[i] - inflow[i]
-    return out, total
 
 
 class Rates(NamedTuple):
@@ -129,7 +67,7 @@ class CellModel(Fields):
 
     def outflow(self, links: Array, values: Array) -> tuple[Array, float]:
         """For one species, L times the values, and their product with that."""
-        out, total = _outflow(links, values.ravel(), self.shape)
+        out, total = outflow(links, values.ravel(), self.shape)
         return out.reshape(values.shape), total
 
     def _singular_ends(self) -> Array:
@@ -153,16 +91,27 @@ class CellModel(Fields):
         """In this Psi."""
         phi = self.potential(density := self.density(masses), psi, time)
         change, slope, links = np.empty(masses.shape), 0.0, []
-        for k, mobility in enumerate(self._mobilities):
-            factors, sides = [], mobility.factors(density[k]) if mobility else (density[k], None)
-            for factor, singular in zip(sides, self.singular[k]):
-                flat = _NONE if factor is None else factor.ravel()
-                factors += [flat, np.log(np.maximum(flat, 1e-30)) if singular else _NONE]
-            links.append(_links(tuple(factors), phi[k].ravel(), self.conductances[k], self.shape))
+        for k in range(len(masses)):
+            links.append(self._links(k, density[k], phi[k]))
             out, dissipated = self.outflow(links[k], phi[k])
             np.negative(out, change[k])
             slope += self.weights[k] * dissipated
         return Rates(change, float(slope), phi, links)
+
+    def _links(self, k: int, density: Array, phi: Array) -> Array:
+        if (fixed := self._fixed_links[k]) is not None:
+            return fixed
+        factors, mobility = [], self.members[k].metric.mobility
+        sides = mobility.factors(density) if mobility else (density, None)
+        for factor, singular in zip(sides, self.singular[k]):
+            flat = _NONE if factor is None else factor.ravel()
+            factors += [flat, np.log(flat + 1e-30) if singular else _NONE]
+        return upwind_links(tuple(factors), phi.ravel(), self.conductances[k], self.shape)
+
+    @cached_property
+    def _fixed_links(self) -> list[Array | None]:
+        each = zip(self._mobilities, self.conductances)
+        return [m.constant * faces if m and m.constant else None for m, faces in each]
 
     def central_links(self, masses: Array) -> list[Array]:
         """Those of the two cells' mean density, so that a full cell can pass to an empty one."""

@@ -46,7 +46,8 @@ class Fields:
         couplings: Any = getattr(flow, "couplings", ((), ()))
         pairs, self.joints = couplings
         self.pairs = [(i, j, form_of(term)) for i, j, term in pairs]
-        self.thinnest = THINNEST / volumes.sum()
+        self.thinnest, self._per_volume = THINNEST / volumes.sum(), 1 / volumes
+        self._floor = np.full(volumes.shape, self.thinnest)  # Against a scalar, max is slow.
         #: Whether Psi depends on neither the masses nor the time.
         self.fixed_psi = not (self.pairs or flow.energy.mean_field.driven) and all(
             isinstance(part, OneBody) for part in flow.energy.mean_field.parts()
@@ -58,7 +59,7 @@ class Fields:
 
     def density(self, masses: Array) -> Array:
         """It is positive."""
-        return np.maximum(masses / self.volumes, self.thinnest)
+        return np.maximum(density := masses * self._per_volume, self._floor, out=density)
 
     def mean_field(self, masses: Array, time: float) -> tuple[float, Array]:
         """The risk, and Psi. That is 0 in an obstacle."""
@@ -80,7 +81,10 @@ class Fields:
             if own and (internal.temperature or internal.tables):
                 phi[k] += internal.chemical_potential(density[k])
             if internal.stiffness:
-                phi[k] += self.bending(k, density[k]) * (internal.stiffness / self.volumes)
+                bent = self.bending(k, density[k])
+                bent *= self._per_volume
+                bent *= internal.stiffness
+                phi[k] += bent
         for f in self.joints:
             phi += f.derivatives(self.totals * density)[0]
         return phi

@@ -25,6 +25,8 @@ class Mobility:
         Below a ceiling, the density at which it is largest.
     leaky
         Whether it is positive at the density 0, so that nothing holds the density above that.
+    constant
+        Its value if that is the same at every density, or else 0.
     """
 
     def __init__(self, m: Callable[[Array], Any], mass: float) -> None:
@@ -42,7 +44,7 @@ class Mobility:
         bounded = last < len(_SCAN) and values[last] != np.inf
         self.ceiling = self._zero(_SCAN[last - 1], _SCAN[last]) / mass if bounded else np.inf
         self.leaky = bool(not first and self._read(np.array([1e-200]))[0] > 0.5 * values[0])
-        self.peak = np.inf
+        self.peak, self.constant = np.inf, float(values[0] / mass * np.all(values == values[0]))
         if bounded:
             x = np.linspace(self.floor, self.ceiling, 2001)[1:-1]
             self.peak = float(x[(inside := self(x)).argmax()])
@@ -66,6 +68,8 @@ class Mobility:
 
     def __call__(self, density: Array) -> Array:
         """At the law's densities, or at the nearest that are within its bounds."""
+        if self.constant:
+            return np.full(density.shape, self.constant)
         inside = np.clip(density, self.floor, self.ceiling)
         return np.fmax(self._read(self.mass * inside), 0) / self.mass
 

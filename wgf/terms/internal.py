@@ -18,11 +18,14 @@ from wgf._base.functions import elementwise
 from wgf._base.precision import adopted
 from wgf.geometry.space import Space
 from wgf.numerics.piecewise import tabulate
+from wgf.numerics.polynomials import coefficients_of, horner
 from wgf.terms import probing
 from wgf.terms.term import Term
 
 #: The table spans densities from 1e-20 to 1e12 at most, in panels this wide or narrower.
 _LOWEST, _HIGHEST, _PANEL = -46.1, 27.7, 0.5
+#: A polynomial f of up to this degree needs no table.
+_DEGREE = 6
 _NO_DENSITY = "An internal energy needs a density, which atoms do not have. Use problem.energy."
 
 
@@ -100,6 +103,8 @@ class DensityTable:
         The highest density at which f is known.
     concave_at
         A density near 1 at which f is concave, if there is one.
+    series
+        If f is a polynomial, the coefficients of each part of `Local`, which replace the table.
     """
 
     def __init__(self, f: Callable[[Array], Array]) -> None:
@@ -117,6 +122,7 @@ class DensityTable:
         self.power = max(self.power, -1.0) or 1e-300
         self._require_no_kink(scale)
         self.concave_at = self._concavity(scale)
+        self.series = _series(f)
 
     #: It is read at this multiple of a density.
     mass = 1.0
@@ -129,6 +135,8 @@ class DensityTable:
 
     def chemical_potential(self, density: Array) -> Array:
         """That of `Local`, at half the cost."""
+        if self.series is not None:
+            return horner(self.series[1] * self.mass ** np.arange(len(self.series[1])), density)
         s = np.log(self.mass * density)
         potential = np.add(*self.table(np.clip(s, self.low, self.high)))
         if (beyond := (s < self.low) | (s > self.high)).any():
@@ -136,6 +144,10 @@ class DensityTable:
         return potential
 
     def __call__(self, density: Array) -> Local:
+        least = -np.inf if self.concave_at else 0.0
+        if self.series is not None:
+            found = Local(*(horner(row, self.mass * density) for row in self.series))
+            return found._replace(diffusivity=np.maximum(found.diffusivity, least))
         s = np.log(np.maximum(self.mass * density, 1e-300))
         within = np.clip(s, self.low, self.high)
         (g, slope), bend = self.table(within), self.slopes(within)[1]
@@ -146,7 +158,6 @@ class DensityTable:
             bend[below] = self.power * slope[below]
         if (above := np.maximum(s - self.high, 0)).any():
             g, slope = g + above * (slope + above * bend / 2), slope + above * bend
-        least = -np.inf if self.concave_at else 0.0
         return Local(g, g + slope, slope, np.maximum(slope + bend, least))
 
     def constant(self, space: Space | None) -> float:
@@ -183,6 +194,15 @@ class DensityTable:
                 f"Internal's f has a kink at the density {np.exp(s[kinked][0]):.4g}, and its "
                 "derivative must be continuous. Round it off, as with max(rho - c, 0)**2."
             )
+
+
+def _series(f: Callable[[Array], Array]) -> Array | None:
+    """In g, the power k of rho has k times itself as its derivative in s."""
+    found = coefficients_of(f, np.arange(_DEGREE + 1)[:, None])
+    if found is None or not found[1:].any():
+        return None
+    k = np.arange(len(g := np.trim_zeros(found[1:], "b")))
+    return g * np.array([k**0, 1 + k, k, k + k * k])
 
 
 def _limit_at_zero(f: Callable[[Array], Array]) -> float:

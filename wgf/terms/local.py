@@ -10,6 +10,7 @@ from wgf._base.checks import Array
 from wgf._base.functions import elementwise
 from wgf._base.precision import adopted
 from wgf.geometry.space import Space
+from wgf.numerics.polynomials import coefficients_of
 from wgf.terms import probing
 from wgf.terms.internal import OfTheDensity
 
@@ -58,6 +59,17 @@ class Joint(OfTheDensity):
         )
 
 
+def _quadratic(f: Callable[..., Array], count: int) -> tuple[Array, Array] | None:
+    """Its gradient at 0 and its Hessian, if it is a polynomial of degree 2."""
+    units, places = np.eye(count + 1, count, -1, int), np.triu_indices(count + 1)
+    if (found := coefficients_of(f, units[places[0]] + units[places[1]])) is None:
+        return None
+    form = np.zeros((count + 1, count + 1))  # In 1 and the densities.
+    form[places] = found
+    form += form.T
+    return form[0, 1:], form[1:, 1:]
+
+
 class JointDensity:
     """A user's f, on true densities that are stacked along a first axis of this `count`."""
 
@@ -72,16 +84,23 @@ class JointDensity:
                 f"fails: {error}"
             ) from error
         probing.require_numbers("Joint's f", values, probes.T)
+        self.quadratic = _quadratic(self.function, count)
 
     def __call__(self, densities: Array) -> Array:
         with np.errstate(all="ignore"):  # Just above 0, rho log rho is not NaN.
             return self.function(*np.maximum(densities, 1e-200))
 
     def derivatives(self, densities: Array, second: bool = False) -> tuple[Array, Array]:
-        """By differences: f's gradient, and with `second` its Hessian along the first two axes.
+        """f's gradient, and with `second` its Hessian along the first two axes.
 
-        Where f is undefined a step away, as beyond a ceiling on the sum, shorter steps are taken.
+        Unless it is `quadratic` they are differences. Where f is undefined a step away, as beyond
+        a ceiling on the sum, shorter steps are taken.
         """
+        if self.quadratic is not None:
+            (slopes, bends), rows = self.quadratic, densities.reshape(len(densities), -1)
+            gradient = np.einsum("ij,jk->ik", bends, rows) + slopes[:, None]
+            hessian = np.multiply.outer(bends, np.ones(densities.shape[1:] if second else 0))
+            return gradient.reshape(densities.shape), hessian
         gradient, hessian = self._differences(densities, _STEP, second)
         for step in (_STEP / 30, _STEP / 1000):
             if np.isfinite(gradient.sum() + hessian.sum()):
