@@ -256,11 +256,10 @@ class Timeline:
         return _merged(np.column_stack([jumps - half, jumps + half]))
 
 
-def share_jumps(timelines: Sequence[Timeline | None], driven: bool) -> None:
+def share_jumps(timelines: Sequence[Timeline]) -> None:
     """Make the steps of several species land on every jump of any of them."""
-    own = [timeline for timeline in timelines if timeline is not None and driven]
-    stops = np.concatenate([[], *(timeline.changes.stops for timeline in own)])
-    for timeline in own:
+    stops = np.concatenate([[], *(timeline.changes.stops for timeline in timelines)])
+    for timeline in timelines:
         timeline.changes = timeline.changes._replace(stops=_merged(stops.reshape(-1, 2)))
 
 

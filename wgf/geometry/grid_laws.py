@@ -79,9 +79,23 @@ def product_law(
     )
 
 
+def _keeping_the_last(masses: Callable[[Edges], Array]) -> Callable[[Edges], Array]:
+    """Companions and species ask again for the same cells, which may cost dozens of steps."""
+    last: list[tuple[Edges, Array]] = []
+
+    def kept(edges: Edges) -> Array:
+        known, found = last[0] if last else ((), None)
+        if found is None or not same_edges(known, edges):
+            last[:] = [(edges, found := masses(edges))]
+        return found.copy()
+
+    return kept
+
+
 def integrated_law(sampler: Sampler, density: Callable[[Array], Array]) -> GridLaw:
     """The law of a `density` with any total, from which the sampler draws."""
 
+    @_keeping_the_last
     def masses(edges: Edges) -> Array:
         with np.errstate(all="ignore"):
             found = cell_means(lambda x: checked_density(density(x), x), edges)
@@ -97,9 +111,10 @@ def tabulated_law(
 ) -> GridLaw:
     """The law of a grid. With `smooth`, that stands for a continuous `density`."""
 
+    @_keeping_the_last
     def masses(edges: Edges) -> Array:
         if same_edges(edges, table.edges):
-            return table.masses.copy()
+            return table.masses
         found = rebinned(table, edges, smooth)
         return found / found.sum()
 

@@ -14,7 +14,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf.flow.flow import Flow
 from wgf.geometry.measures import Density
-from wgf.terms.functional import CellForm
+from wgf.terms.functional import CellForm, Functional
 
 #: The mass with which a cell's own field is probed.
 _PROBE = 1e-4
@@ -45,10 +45,11 @@ def viscosity(flow: Flow, cells: Density, psi: Callable[[Array], Array]) -> floa
     return max(float(needed - diffusion / masses.max()), 0.0)
 
 
-def cell_form(flow: Flow, cells: Density) -> CellForm:
-    """The mean field on these cells, with that pressure."""
-    form = flow.energy.mean_field.on(cells)
-    strength = viscosity(flow, cells, lambda masses: form(masses, flow.start_time)[1])
+def cell_form(flow: Flow, cells: Density, terms: Functional | None = None) -> CellForm:
+    """The mean field on these cells, or some of its `terms`, with that pressure."""
+    whole = flow.energy.mean_field.on(cells)
+    strength = viscosity(flow, cells, lambda masses: whole(masses, flow.start_time)[1])
+    form = whole if terms is None else terms.on(cells)
 
     def viscous(masses: Array, time: float) -> tuple[float, Array]:
         energy, psi = form(masses, time)

@@ -55,12 +55,13 @@ class Lockstep(Stepper):
             chosen = solver.shared_by([member.solver for member in first])
             given = [isinstance(own.start, Atoms) and not chosen.on_a_grid for own in flows]
             solvers = [member.solver if kept else chosen for member, kept in zip(first, given)]
-            if solvers != [member.solver for member in first]:
+            if any(member.solver.counts() != first[0].solver.counts() for member in first):
                 start(solvers)
         self.members = start([solver if kept else chosen for kept in given])
         super().__init__(flow, duration, chosen)
         self.timeline = None
-        share_jumps([member.timeline for member in self.members], flow.driven)
+        if flow.driven:
+            share_jumps([member.timeline for member in self.members if member.timeline])
         for member in self.members:
             member.timeline = member.timeline if flow.driven else None
             member.reread()

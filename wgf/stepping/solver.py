@@ -173,6 +173,10 @@ class Solver(ABC):
         """Whether it has been given its cells or its modes."""
         return bool(getattr(self, "cells", None) or getattr(self, "modes", None))
 
+    def counts(self) -> dict[str, Any]:
+        """The settings that count atoms, cells or modes."""
+        return {name: value for name, value in self.settings().items() if name in COUNTS}
+
     def settings(self) -> dict[str, Any]:
         """Each setting by name."""
         return {setting.name: getattr(self, setting.name) for setting in fields(self)}

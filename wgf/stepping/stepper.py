@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from wgf._base.checks import Array
 from wgf._base.errors import SolverError
 from wgf.flow.flow import Flow
-from wgf.flow.timeline import Changes
+from wgf.flow.timeline import Changes, Timeline
 from wgf.geometry.measures import Measure
 from wgf.stepping.control import has_vanished, on_grid, toward
 from wgf.stepping.dissipation import Dissipation
@@ -120,9 +121,13 @@ class Stepper(Saved, ABC):
         self.rtol: float = getattr(solver, "rtol", None) or 0.0
         self.time, self.steps, self.work = 0.0, 0, 0.0
         self.dissipation, self.observer = Dissipation(), Observer()
-        self.timeline = flow.timeline(duration)
         if self.fixed_step:
             self.require_few_steps(duration / self.fixed_step)
+
+    @cached_property
+    def timeline(self) -> Timeline | None:
+        """How the energy changes over the run, if it does."""
+        return self.flow.timeline(self.duration)
 
     @abstractmethod
     def advance(self, target: float) -> None:

@@ -116,12 +116,17 @@ class Outside(Functional):
         if (last := vars(self).get("_potentials")) is None or last[0] is not cells.mesh:
             last = self._potentials = cells.mesh, [_potential(t, cells) for t, *_ in self.pairs]
 
+        @lru_cache(1)
+        def summed(*parts: tuple[Callable[[Measure], Array], float, Measure]) -> Array:
+            psi = np.zeros(cells.masses.shape)
+            for potential, factor, law in parts:
+                psi += factor * potential(law)
+            return psi
+
         def form(masses: Array, time: float) -> tuple[float, Array]:
-            psi = np.zeros(masses.shape)
-            for potential, (_, mass, source) in zip(last[1], self.pairs):
-                for factor, law in source(time):
-                    if factor:
-                        psi += mass * factor * potential(law)
+            each = zip(last[1], self.pairs)
+            parts = ((U, mass * x, law) for U, (_, mass, of) in each for x, law in of(time) if x)
+            psi = summed(*parts)
             return dot(masses.ravel(), psi.ravel()), psi
 
         return form

@@ -34,7 +34,7 @@ class Box(NamedTuple):
         """Five arrays on its cells, and the effective step.
 
         They are the masses now; those ahead, as a measure; those ahead at one order more; the load
-        of BDF; and Psi ahead, if `psis` has its changes.
+        of BDF; and `psi` ahead, whose changes are in `psis`.
         """
         rings = (x.changes.reshape(history.depth, -1) for x in (history, psis))
         past, shape = (history.sizes, history.newest, history.known), self.cells.masses.shape
@@ -79,7 +79,7 @@ def _forecasts(
 ) -> tuple[Array, float]:
     found, weights, order = np.empty((5, len(rows) * n)), np.zeros(3), max(known, 1)
     step = 0.0
-    for k in range(5 if psis.size else 4):
+    for k in range(5):
         states = 1 if k == 0 else known + 1 if k == 2 else order
         effective = fill_weights(sizes, dt, states, k == 3, weights)
         step = effective if k == 3 else step

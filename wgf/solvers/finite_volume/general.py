@@ -32,6 +32,7 @@ from wgf.stepping.controller import Attempt, Controlled
 from wgf.stepping.history import History
 from wgf.stepping.solver import Solver
 from wgf.stepping.stepper import ROUND_OFF, Frame
+from wgf.terms.functional import Sum
 
 #: The most that the log of a mass may grow in a step. The error in L1 cannot see a small mass, but
 #: one that grows will not stay small.
@@ -70,7 +71,7 @@ class Reading(NamedTuple):
 
 
 class _End(NamedTuple):
-    """New masses, the range of those that count along each axis, Psi, and each cell's growth."""
+    """New masses, their range along each axis, the steady part of Psi, and each cell's growth."""
 
     masses: Array
     held: list[list[int]]
@@ -80,10 +81,11 @@ class _End(NamedTuple):
 
 
 class GeneralSteps(FixedMesh, Controlled):
-    """The `history` is that of the masses. If Psi is linear in them, `psis` forecasts it alike.
+    """The `history` is that of the masses, and `psis` that of the `steady` terms' `psi`.
 
-    `held` has the low and high ends of the boxes that held mass at the last few steps. For `seeds`,
-    see `tails.seeds`.
+    Those are linear in the masses, so both are forecast alike. The `others` are read at the
+    forecast. `held` has the low and high ends of the boxes that held mass at the last few steps.
+    For `seeds`, see `tails.seeds`.
     """
 
     saved = (*FixedMesh.saved, "history", "psi", "psis", "reading", "held", "seeds", "stretch")
@@ -91,21 +93,25 @@ class GeneralSteps(FixedMesh, Controlled):
     def __init__(self, flow: Flow, duration: float, solver: Solver, first: Density) -> None:
         super().__init__(flow, duration, solver, first)
         terms, internal, masses = flow.energy.mean_field, flow.energy.internal, self.masses
-        self.form, self.driven_terms = cell_form(flow, first), terms.driven_part().on(first)
+        steady = [x for x in terms.parts() if x.quadratic and not (x.driven or x.obstacles)]
+        others = [x for x in terms.parts() if x not in steady]
+        self.steady = cell_form(flow, first, Sum(steady))
+        self.others = Sum(others).on(first) if others else None
+        self.driven_terms = terms.driven_part().on(first)
         self.log_volumes = internal.log_volumes(self.mesh.edges[-1])
         self.spreads = bool(flow.birth_death) or (not internal.porous and internal.is_fast)
         self.least = tails.LEAST if flow.birth_death else 1e-30
         self.history, self.size = History(masses.shape, ORDER), self.first_size
-        self.forecasts_psi = terms.quadratic and not (terms.driven or terms.obstacles)
-        self.psis = History(masses.shape if self.forecasts_psi else (0,), ORDER)
+        self.psis = History(masses.shape, ORDER)
         self.stretch = Stretch.on(first, flow.birth_death, smooth=flow.brownian)
         self.seeds = tails.seeds(flow, masses, tails.LEAST, floored=masses.ndim > 1)
         self.held = np.array([ranges_above(masses, EMPTY)] * (ORDER + 1))
         self._between = lru_cache(2)(partial(Box.of, first))
-        self._read_again(0.0)
+        _, _, self.psi, self.growth, self.reading = self._read_again(0.0)
         self.require_finite(self.reading.energy)
-        self.closed = np.isinf(self.psi) if terms.obstacles else None
-        self.in_a_valley = valleys.has_valley(flow, first, self.psi)
+        psi = self._with_others(0.0, self.psi, masses, flow.start_time)[1]
+        self.closed = np.isinf(psi) if terms.obstacles else None
+        self.in_a_valley = valleys.has_valley(flow, first, psi)
         self.magnitude = terms.magnitude + abs(self.reading.risk) + internal.temperature
         self.precision = max(self.precision, 100 * self.noise(ROUND_OFF * self.magnitude))
         self.grain = 1.5 * max(axis.width for axis in self.mesh.axes)
@@ -173,8 +179,10 @@ class GeneralSteps(FixedMesh, Controlled):
         found, step = box.forecasts(self.masses, self.history, self.psi, self.psis, dt)
         now, ahead, finer, load, phi = found
         repay(load, self.mesh)
-        if not self.forecasts_psi:
-            phi = self._psi_ahead(box.pasted(self.masses, ahead), part, time)
+        if self.others:
+            phi += self.others(box.pasted(self.masses, ahead), time)[1][part]
+        if self.closed is not None:
+            phi[self.closed[part]] = 0.0
         if internal.volume is not None:
             phi = phi - internal.temperature * self.log_volumes[part[-1]]
         allowed = _small_motion(now.ravel(), finer.ravel(), self.rtol, 0.0) if known else self.rtol
@@ -187,10 +195,6 @@ class GeneralSteps(FixedMesh, Controlled):
             ahead = np.sqrt(np.maximum(ahead, EMPTY) * new)
         miss = self._gap(internal, new, finer)
         return new, miss / (known + 1) if known else miss * miss
-
-    def _psi_ahead(self, masses: Array, part: Part, time: float) -> Array:
-        psi = self.form(masses, time)[1][part]
-        return psi.copy() if self.closed is None else np.where(self.closed[part], 0.0, psi)
 
     def _implicit(
         self,
@@ -253,7 +257,8 @@ class GeneralSteps(FixedMesh, Controlled):
 
     def _read(self, masses: Array, inside: Array, box: Box, time: float) -> _End:
         internal = self.flow.energy.internal.at(now := self.flow.start_time + time)
-        (risk, psi), growth, fastest = self.form(masses, now), np.empty(0), 0.0
+        (risk, steady), growth, fastest = self.steady(masses, now), np.empty(0), 0.0
+        risk, psi = self._with_others(risk, steady, masses, now)
         cells = box.cells.with_masses(inside)
         if self.flow.birth_death:
             growth = tails.growth(self.flow, internal, cells, psi)
@@ -264,15 +269,19 @@ class GeneralSteps(FixedMesh, Controlled):
         reading = Reading(risk, risk + internal.value(cells), slope, fastest)
         ranges = zip(ranges_above(inside, EMPTY), box.part)
         ends = [[part.start + low, part.start + high] for (low, high), part in ranges]
-        return _End(masses, ends, psi, growth, reading)
+        return _End(masses, ends, steady, growth, reading)
 
-    def reread(self) -> None:
-        self._read_again(self.time)
+    def _with_others(
+        self, risk: float, psi: Array, masses: Array, now: float
+    ) -> tuple[float, Array]:
+        if not self.others:
+            return risk, psi
+        value, field = self.others(masses, now)
+        return risk + value, psi + field
 
-    def _read_again(self, time: float) -> None:
+    def _read_again(self, time: float) -> _End:
         box = self._box(1)
-        end = self._read(self.masses, self.masses[box.part].copy(), box, time)
-        _, _, self.psi, self.growth, self.reading = end
+        return self._read(self.masses, self.masses[box.part].copy(), box, time)
 
     # After it.
 
@@ -280,8 +289,7 @@ class GeneralSteps(FixedMesh, Controlled):
         dt, history = self.time - self.earlier, self.history
         history.push(change := end.masses - self.masses, dt)
         history.known = min(history.known, ORDER if self.longest_step == np.inf else 2)
-        if self.forecasts_psi:
-            self.psis.push(end.psi - self.psi, dt)
+        self.psis.push(end.psi - self.psi, dt)
         if self.measured:
             speed = 0.0
             # On a line a distance is as cheap as the question whether one is due.
@@ -291,7 +299,7 @@ class GeneralSteps(FixedMesh, Controlled):
                 pace = float(np.abs(change).sum()) / dt
                 speed = self.stretch.end(end.masses, self.time, pace)
             self.dissipation = self.dissipation.after(self.time, speed, end.reading.slope)
-            self.work += self._work(end.masses) if self.flow.driven else 0.0
+            self.work += self._work(end.masses) if self.timeline else 0.0
         if self.seeds.size:
             self.seeds = tails.grown(self.seeds, end.masses, dt * end.growth)
         self.held[self.steps % len(self.held)] = end.held
@@ -300,7 +308,7 @@ class GeneralSteps(FixedMesh, Controlled):
     def jump(self, later: float) -> None:
         self.tick(later)
         self.work += self._work(self.masses)
-        self._read_again(later)
+        _, _, self.psi, self.growth, self.reading = self._read_again(later)
         speed = self.stretch.end(self.masses, self.earlier, 0.0) if self.measured else 0.0
         self.dissipation = self.dissipation.after(self.earlier, speed, 0.0).restarted(later)
         self.history.known = 0
@@ -324,6 +332,8 @@ class GeneralSteps(FixedMesh, Controlled):
 
     def frame(self, time: float) -> Frame:
         rest = self.stretch.speed(self.masses, self.time) if self.measured else 0.0
-        frame = self._frame(self.reading.risk, self.reading.energy, self.dissipation.speed + rest)
+        # The last step read a forecast of the other species, which have caught up since.
+        reading = self._read_again(self.time).reading if self.flow.coupled else self.reading
+        frame = self._frame(reading.risk, reading.energy, self.dissipation.speed + rest)
         frame.amplified = tails.sprouted(self.seeds)
         return frame
