@@ -178,6 +178,19 @@ def test_it_does_so_in_the_plane(solver):
     assert run.balance.status != "failed"
 
 
+@pytest.mark.parametrize("solver", [FiniteVolume(48), Spectral(16)])
+@pytest.mark.parametrize(
+    "space", [wgf.Torus(2 * np.pi, 2 * np.pi), wgf.Box((0, np.pi), (0, np.pi))]
+)
+def test_so_it_does_under_a_constant_mobility(solver, space):
+    wave = lambda x, y: np.cos(x) * np.cos(y)
+    start, ripple = lambda x: 0.5 + 1e-3 * wave(*x), {"ripple": lambda x: wave(*x.T)}
+    problem = cahn_hilliard(0.1, space, start, observables=ripple, mobility=lambda rho: 0.25)
+    run = solve(problem, solver, [0, 1], accuracy=False)
+    first, last = run.observables["ripple"]
+    assert np.log(last / first) == pytest.approx(0.4, rel=2e-3) and run.balance.residual < 5e-3
+
+
 def test_stability_gives_the_dispersion_relation():
     uniform = wgf.Cells(np.linspace(0, 2 * np.pi, 101), np.full(100, 0.01))
     found = wgf.stability(cahn_hilliard(), uniform, count=6)

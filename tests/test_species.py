@@ -131,6 +131,13 @@ def test_a_kick_to_one_species_reaches_the_other(solver):
     assert run.observables["v.mean"] == pytest.approx(behind, abs=1e-3) and run.balance.ok
 
 
+def test_species_are_born_and_die_alike_under_two_solvers():
+    system = springs(birth_death=1.5)
+    cells, modes = (solve(system, s, TIMES, accuracy=False) for s in (FiniteVolume(), Spectral()))
+    assert modes.energy == pytest.approx(cells.energy, abs=3e-4) and modes.balance.ok
+    assert worst(modes) > 0.1  # It is another flow than that without them.
+
+
 def test_a_cold_species_beside_a_warm_one_takes_the_warm_ones_steps():
     run = solve(springs((0, 0.5)), Particles(2000), TIMES, accuracy=False)
     exact = gaussians(K, np.array([0, 0.5]), M, 0.7, MEANS, VARIANCES)(TIMES)

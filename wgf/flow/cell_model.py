@@ -16,7 +16,6 @@ from wgf._base.checks import Array
 from wgf.flow.fields import Fields
 from wgf.flow.gibbs import second_variation
 from wgf.flow.links import outflow, upwind_links
-from wgf.geometry import dual_norm
 from wgf.geometry.grid import density_on, rebinned
 from wgf.geometry.measures import Density, Measure
 from wgf.geometry.mesh import after, is_even
@@ -136,9 +135,10 @@ class CellModel(Fields):
 
     def squared_distance(self, before: Array, later: Array) -> float:
         """Between close masses, in the metric at their midpoint. It needs nothing of the energy."""
-        carried = self.volumes * self.mobilities(self.density((before + later) / 2))
-        each = zip(self.weights, carried, (later - before) / 2)
-        return sum(weight * _dual(self.cells, middle, half) for weight, middle, half in each)
+        return sum(
+            weight * member.metric.between_masses(self.cells, self.volumes, a, b, 1e-10, False)
+            for weight, member, a, b in zip(self.weights, self.members, before, later)
+        )
 
     # Sparse matrices, on the masses as one vector.
 
@@ -208,12 +208,6 @@ def factored(matrix: Any) -> Any:
     from scipy.sparse.linalg import splu
 
     return splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.01, options={"SymmetricMode": True})
-
-
-def _dual(cells: Density, carried: Array, half: Array) -> float:
-    """The squared length of twice a change, where the cells conduct as the masses `carried` do."""
-    ends = cells.with_masses(carried - half), cells.with_masses(carried + half)
-    return dual_norm.squared_distance(*ends, floor=1e-10)
 
 
 def on_even_cells(flow: "Flow", measure: Measure) -> tuple[CellModel, Array]:

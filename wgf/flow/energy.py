@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,22 @@ from wgf.geometry.grid import Grid, density_on, rebinned
 from wgf.geometry.measures import Cells, Density, Measure
 from wgf.geometry.mesh import cell_nodes, is_even
 from wgf.terms.functional import Functional, Sum
+from wgf.terms.local import JointDensity
+
+
+class Pair(NamedTuple):
+    """A `Cross`: the places of its two species, and the term whose U is its W."""
+
+    first: int
+    second: int
+    term: Functional
+
+
+class Couplings(NamedTuple):
+    """The terms that belong to no one species."""
+
+    pairs: tuple[Pair, ...] = ()
+    joints: tuple[JointDensity, ...] = ()
 
 
 class Energy:

@@ -5,11 +5,12 @@ law, and a density is that of its law.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wgf._base.checks import Array
+from wgf.flow.internal_energy import InternalEnergy
 from wgf.terms.functional import CellForm, Functional, OneBody
 
 if TYPE_CHECKING:
@@ -40,12 +41,13 @@ class Fields:
         bending: Callable[[int, Array], Array],
     ) -> None:
         self.flow, self.volumes, self.bending = flow, volumes, bending
-        self.members, self.weights = flow.members, np.array(flow.weights)
+        self.members, self.weights = flow.members, flow.weights
         self.totals = np.reshape([m.mass for m in self.members], (-1, *[1] * volumes.ndim))
         self.forms = [form_of(member.energy.mean_field) for member in self.members]
-        couplings: Any = getattr(flow, "couplings", ((), ()))
-        pairs, self.joints = couplings
+        pairs, self.joints = flow.couplings
         self.pairs = [(i, j, form_of(term)) for i, j, term in pairs]
+        self._internals = [member.energy.internal for member in self.members]
+        self._scheduled = any(internal.schedule for internal in self._internals)
         self.thinnest, self._per_volume = THINNEST / volumes.sum(), 1 / volumes
         self._floor = np.full(volumes.shape, self.thinnest)  # Against a scalar, max is slow.
         #: Whether Psi depends on neither the masses nor the time.
@@ -53,13 +55,19 @@ class Fields:
             isinstance(part, OneBody) for part in flow.energy.mean_field.parts()
         )
 
-    def internals(self, time: float) -> list[Any]:
+    def internals(self, time: float) -> list[InternalEnergy]:
         """The internal energy of each species."""
-        return [m.energy.internal.at(self.flow.start_time + time) for m in self.members]
+        if not self._scheduled:
+            return self._internals
+        return [internal.at(self.flow.start_time + time) for internal in self._internals]
 
     def density(self, masses: Array) -> Array:
         """It is positive."""
         return np.maximum(density := masses * self._per_volume, self._floor, out=density)
+
+    def positive(self, density: Array) -> Array:
+        """One with ripples about 0, as its local energy reads it."""
+        return np.maximum(np.abs(density), self._floor)
 
     def mean_field(self, masses: Array, time: float) -> tuple[float, Array]:
         """The risk, and Psi. That is 0 in an obstacle."""
@@ -94,17 +102,22 @@ class Fields:
 
         The stiffness and Psi are left out.
         """
-        found = np.zeros((len(density), *density.shape))
+        found = self.joint_curvatures(density)
         for k, internal in enumerate(self.internals(time)):
             if internal.temperature or internal.tables:
-                found[k, k] = internal.local(density[k]).diffusivity / density[k]
+                found[k, k] += internal.local(density[k]).diffusivity / density[k]
+        return found
+
+    def joint_curvatures(self, density: Array) -> Array:
+        """The part of those that is due to a `Joint`."""
+        found = np.zeros((len(density), *density.shape))
         for f in self.joints:
             found += f.derivatives(self.totals * density, second=True)[1] * self.totals
         return found
 
     def internal_energy(self, masses: Array, time: float) -> float:
         """The energy less the risk."""
-        total, density = 0.0, self.density(masses)
+        total, density = 0.0, self.density(np.abs(masses))
         for k, internal in enumerate(self.internals(time)):
             own = float(np.vdot(masses[k], internal.local(density[k]).per_mass))
             own += sum(table.constant(self.flow.space) for table in internal.tables)

@@ -16,7 +16,7 @@ from wgf._base.schedule import SCHEDULE
 from wgf.flow.architecture import Learner
 from wgf.flow.cell_model import slope_on_cells, squared_distance
 from wgf.flow.divides import divided
-from wgf.flow.energy import Energy
+from wgf.flow.energy import Couplings, Energy
 from wgf.flow.ensemble import UnitPredictor
 from wgf.flow.metric import Metric
 from wgf.flow.observables import Observable
@@ -116,6 +116,7 @@ class Flow:
     crowds_summits: bool = True
     #: Whether it is one species of a run, whose energy holds a forecast of the others.
     coupled: bool = False
+    couplings: Couplings = Couplings()
 
     @property
     def mass(self) -> float:

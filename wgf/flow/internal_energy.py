@@ -89,6 +89,11 @@ class InternalEnergy:
         return self.exponent == 1 and self._is_a_power
 
     @property
+    def is_entropy(self) -> bool:
+        """Whether `local` is that of the entropy."""
+        return self.exponent == 1 and not self.tables
+
+    @property
     def porous(self) -> bool:
         """Whether it is a power above 1 alone, which gives a density fronts."""
         return self.exponent > 1 and self._is_a_power

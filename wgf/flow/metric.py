@@ -28,6 +28,9 @@ from wgf.geometry.mesh import is_even, same_edges
 from wgf.geometry.space import Space, dot
 from wgf.geometry.transport import w2
 
+#: A cell conducts as if it were at least this share of the largest change away from its bounds.
+_PASSING = 1e-3
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -60,6 +63,25 @@ class Metric:
             f"With birth and death, the speed needs cells at every frame, or the same atoms in the "
             f"same order, but {a} is followed by {b}."
         )
+
+    def between_masses(
+        self, cells: Density, volumes: Array, a: Array, b: Array, floor: float, smooth: bool
+    ) -> float:
+        """The square between close masses of even `cells`, which have these volumes in full space.
+
+        It is taken at their midpoint. For the rest see `dual_norm.squared_distance`.
+        """
+        if (mobility := self.mobility) and mobility.constant and a.ndim > 1:
+            conducting = mobility.constant * cells.mesh.volume
+            return dual_norm.flat_norm(cells.mesh, b - a, smooth) / conducting
+        if mobility:  # The cells conduct as the masses that they carry would.
+            # Mass that has crossed an empty cell, or a full one, was in it meanwhile.
+            half, least = (b - a) / 2, _PASSING * np.abs((b - a) / volumes).max()
+            middle = np.clip((a + half) / volumes, mobility.floor + least, mobility.ceiling - least)
+            carried = volumes * mobility(middle)
+            a, b = carried - half, carried + half
+        ends = cells.with_masses(a), cells.with_masses(b)
+        return dual_norm.squared_distance(*ends, self.birth_death, floor, smooth)
 
     def growth(self, weights: Array, phi: Array) -> Array:
         """The rate at which the log of each weight grows."""

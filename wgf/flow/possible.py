@@ -52,7 +52,7 @@ def why_ill_posed(flow: Flow, masses: Array, volumes: Array, time: float) -> str
     """
     internals = [member.energy.internal.at(flow.start_time + time) for member in flow.members]
     free = [k for k, internal in enumerate(internals) if not internal.stiffness]
-    if not (free and (joints := flow.couplings.joints if flow.energy.internal.joint else ())):  # type: ignore[attr-defined]
+    if not (free and (joints := flow.couplings.joints)):
         return None
     totals = np.array([member.mass for member in flow.members])[:, None]
     densities = np.maximum(totals * (masses / volumes).reshape(len(masses), -1), 1e-100)

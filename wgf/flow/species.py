@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wgf._base.checks import Array
+from wgf.flow.energy import Couplings, Pair
 from wgf.flow.flow import Flow
 from wgf.flow.possible import why_ill_posed
 from wgf.flow.problem import Problem, as_flow, from_flow
-from wgf.flow.system import Couplings, Pair, SystemFlow, system_of
+from wgf.flow.system import SystemFlow, system_of
 from wgf.geometry.measures import Measure
 from wgf.geometry.mesh import Mesh
 from wgf.geometry.starts import masses_on

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.flow.energy import Energy
+from wgf.flow.energy import Couplings, Energy
 from wgf.flow.flow import Flow, Reduction
 from wgf.flow.observables import Observable
 from wgf.flow.rings import averaged
@@ -20,23 +20,7 @@ from wgf.geometry.mixture import Mixture
 from wgf.geometry.stored import space_to_plain
 from wgf.terms.cross import Outside, Source
 from wgf.terms.functional import Functional, Sum
-from wgf.terms.local import JointDensity
 from wgf.terms.weighted import weighted
-
-
-class Pair(NamedTuple):
-    """A `Cross`: the places of its two species, and the term whose U is its W."""
-
-    first: int
-    second: int
-    term: Functional
-
-
-class Couplings(NamedTuple):
-    """The terms that belong to no one species."""
-
-    pairs: tuple[Pair, ...] = ()
-    joints: tuple[JointDensity, ...] = ()
 
 
 def _between(term: Functional, a: Measure, b: Measure) -> float:
@@ -108,7 +92,6 @@ class SystemFlow(Flow):
     """The flow of a `Mixture`. Make one with `system_of`."""
 
     species: Mapping[str, Flow] = field(default_factory=dict)
-    couplings: Couplings = Couplings()
 
     @property
     def members(self) -> list[Flow]:

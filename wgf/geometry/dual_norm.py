@@ -5,13 +5,15 @@ difference, rho is their mean and alpha is the rate of birth and death. That is 
 midpoint, so its relative error is of second order in the distance. It needs only the masses.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.jit import kernel
 from wgf.geometry import fisher_rao
 from wgf.geometry.measures import Cells, Density
-from wgf.geometry.mesh import after
+from wgf.geometry.mesh import Mesh, after
 from wgf.geometry.space import dot
 from wgf.geometry.stencil import close_last_faces, shift
 from wgf.numerics import multigrid
@@ -38,6 +40,23 @@ def squared_distance(
         -1, *shape
     )
     return multigrid.inverse_norm(rows[0], rows[2:], rows[1], 4e-4, 60)
+
+
+def flat_norm(mesh: Mesh, change: Array, smooth: bool = False) -> float:
+    """The square for a change of masses, if each cell conducts as a mass of 1 would.
+
+    Waves then solve the problem: those of the cells, or for a `smooth` change those of the space.
+    """
+    from scipy import fft
+
+    rings, rates = np.flatnonzero(mesh.rings).tolist(), []
+    for count, ring, rate in zip(change.shape, mesh.rings, mesh.rates):
+        angles = 2 * np.pi * fft.fftfreq(count) if ring else np.pi * np.arange(count) / count
+        rates.append(rate * (angles if smooth else 2 * np.sin(angles / 2)) ** 2)
+    waves = fft.dctn(change, axes=np.flatnonzero(~mesh.rings).tolist(), norm="ortho")
+    waves, total = fft.fftn(waves, axes=rings, norm="ortho"), reduce(np.add.outer, rates)
+    total.flat[0] = np.inf
+    return float(np.sum((waves.real**2 + waves.imag**2) / total))
 
 
 @kernel

@@ -361,16 +361,17 @@ class Sum(Functional):
 
     def on_cells(self, edges: Array) -> CellForm:
         cells = trusted_cells(edges, np.diff(edges), None)
-        return _added([term.on(cells) for term in self.terms])
+        return added([term.on(cells) for term in self.terms])
 
     def visits_cell_pairs(self) -> bool:
         return any(term.visits_cell_pairs() for term in self.terms)
 
     def on_grid(self, cells: Density) -> CellForm:
-        return _added([term.on(cells) for term in self.terms])
+        return added([term.on(cells) for term in self.terms])
 
 
-def _added(forms: list[CellForm]) -> CellForm:
+def added(forms: list[CellForm]) -> CellForm:
+    """The form of their sum."""
     if len(forms) == 1:
         return forms[0]
 

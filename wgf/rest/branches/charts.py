@@ -231,7 +231,7 @@ class ChartedPoint(Point):
     @cached_property
     def curvatures(self) -> tuple[Array, Array]:
         def second(chart: Chart) -> Array:
-            weights = chart.member.model.weights / chart.member.model.weights.mean()
+            weights = np.divide(masses := chart.member.model.weights, np.mean(masses))
             return (chart.moves.T * np.repeat(weights, chart.masses.shape[1])) @ chart.pushes
 
         sizes, axes = np.linalg.eigh(self.response)

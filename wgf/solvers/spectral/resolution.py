@@ -53,9 +53,8 @@ def start_at(start: Start, space: Space, bases: list[Basis]) -> Array:
 
 
 def first_values(flow: Flow, bases: list[Basis]) -> Array:
-    """Those of a flow's equation, which has an axis for the species unless it is plain."""
-    each = [start_at(member.start, flow.space, bases) for member in flow.members]
-    return each[0] if flow.is_plain else np.array(each)
+    """Those of each species."""
+    return np.array([start_at(member.start, flow.space, bases) for member in flow.members])
 
 
 @lru_cache(4)
@@ -75,10 +74,8 @@ def _survey(start: Start, space: Space) -> tuple[Array | None, float]:
 
 def why_not_smooth(flow: Flow) -> str | None:
     """The front or the kink of a flow on a bounded space, as a sentence."""
-    if not flow.is_plain and flow.birth_death:
-        return "Spectral takes birth and death for one species under plain diffusion only."
-    if not flow.is_plain and flow.reduction.coordinate:
-        return "On a reduced coordinate Spectral takes one species under linear diffusion only."
+    if flow.needs_a_model and flow.reduction.coordinate:
+        return "On a reduced coordinate Spectral takes linear diffusion only."
     return next(filter(None, (_why_not_smooth(member, flow) for member in flow.members)), None)
 
 

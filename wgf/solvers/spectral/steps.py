@@ -1,23 +1,20 @@
-"""Steps of the linearly implicit Euler method, extrapolated to as high an order as they need.
+"""Steps of a linearly implicit or exponential Euler method, extrapolated to any order they need.
 
 The slope and the work are summed along the same substeps. The speed comes from the densities alone.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.threads import serial_blas
-from wgf.flow.cell_model import CellModel
 from wgf.flow.flow import Flow
-from wgf.geometry.dual_norm import ROUND_OFF, squared_distance
+from wgf.geometry.dual_norm import ROUND_OFF
 from wgf.geometry.grid import density_on
 from wgf.geometry.nodal import nodal
 from wgf.numerics.collocation import Basis, along_each, basis, terms_needed, transfer
-from wgf.solvers.spectral.coupled import equation_of
-from wgf.solvers.spectral.equation import Implicit, Rates
+from wgf.solvers.spectral.equation import Equation, Implicit, Rates
 from wgf.solvers.stretches import Stretch
 from wgf.stepping.control import SMALL_MOTION, judged
 from wgf.stepping.controller import Attempt, Controlled
@@ -59,8 +56,9 @@ class SpectralSteps(Controlled):
         self, flow: Flow, duration: float, solver: Solver, bases: list[Basis], density: Array
     ) -> None:
         super().__init__(flow, duration, solver)
-        self.bases, self.equation = bases, equation_of(flow, bases)
+        self.bases, self.equation = bases, Equation(flow, bases)
         self.density = self._normalised(density)
+        self._weights = self.equation.weights * np.ones(density.shape)
         self.size, self.precision = 1e-3 * duration, max(self.precision, self.rtol)
         self.order = int(np.clip(round(2 - np.log10(self.rtol) / 2), _LOWEST, len(SUBSTEPS)))
         line = len(bases) == 1
@@ -69,37 +67,32 @@ class SpectralSteps(Controlled):
         self.cells = nodal(self.shown, flow.space)
         arrays = flow.assembled([self.cells] * len(flow.members)).arrays()
         self.constant_arrays = tuple(k for k in arrays if not k.endswith("masses"))
-        # The speed is taken on even cells.
-        even = [basis(4 * b.count + 256 if line else 2 * b.count, True) for b in bases]
+        # The speed is taken on even cells, and exactly under a constant mobility.
+        flat = all(m.metric.mobility and m.metric.mobility.constant for m in flow.members)
+        even = [basis(4 * b.count + 256 if line else (2 - flat) * b.count, True) for b in bases]
         self.to_even = [b.functions(x.rule[0], b.terms) @ b.to_series for b, x in zip(bases, even)]
-        self.edges = tuple(map(np.linspace, *flow.space.corners, [b.count + 1 for b in even]))
         self.stretch, self.floor = Stretch(self._even(), self._distance), ROUND_OFF
+        edges = tuple(map(np.linspace, *flow.space.corners, [b.count + 1 for b in even]))
+        self.even_cells = density_on(edges, self.stretch.masses[0], self.space)
         self.untaken = 0.0
         self._known: tuple[Array, float, Rates] | None = None
         if not np.isfinite(rate := self.rates.slope):
             raise self.not_finite()
         self.dissipation = self.dissipation._replace(rate=rate)
 
-    def _normalised(self, values: Array, weights: Array | None = None) -> Array:
-        """With each species' sum against the weights, by default the nodes', made 1."""
-        weights = self.equation.weights if weights is None else weights
-        if values.ndim == weights.ndim:
-            return values / np.vdot(weights, values)
-        return np.array([own / np.vdot(weights, own) for own in values])
+    def _normalised(self, density: Array) -> Array:
+        return np.array([own / np.vdot(self.equation.weights, own) for own in density])
 
     def _even(self) -> Array:
         masses = np.maximum(along_each(self.to_even, self.density), 0)
-        return self._normalised(masses, np.ones(masses.shape[-len(self.bases) :]))
-
-    @cached_property
-    def _model(self) -> CellModel:
-        return CellModel(self.flow, density_on(self.edges, self._even()[0], self.space))
+        return np.array([own / own.sum() for own in masses])
 
     def _distance(self, a: Array, b: Array) -> float:
-        if a.ndim > len(self.bases):
-            return self._model.squared_distance(a, b)
-        first, last = (density_on(self.edges, masses, self.space) for masses in (a, b))
-        return squared_distance(first, last, self.flow.birth_death, self.floor, smooth=True)
+        cells, flow = self.even_cells, self.flow
+        return sum(
+            weight * member.metric.between_masses(cells, cells.volumes, x, y, self.floor, True)
+            for weight, member, x, y in zip(flow.weights, flow.members, a, b)
+        )
 
     @property
     def noise(self) -> float:
@@ -115,7 +108,7 @@ class SpectralSteps(Controlled):
         return self._known[2]
 
     def _norm(self, values: Array) -> float:
-        return float(np.sum(self.equation.weights * np.abs(values)))
+        return float(np.vdot(self._weights, np.abs(values)))
 
     def advance(self, target: float) -> None:
         with serial_blas():
@@ -123,17 +116,20 @@ class SpectralSteps(Controlled):
 
     def _euler(self, implicit: Implicit, later: float, count: int, noise: float) -> Array:
         """What so many substeps add to the density, the slope and the work, as one vector."""
-        times, h = np.linspace(self.time, later, count + 1).tolist(), (later - self.time) / count
+        h = (later - self.time) / count
+        times = [*(self.time + k * h for k in range(count)), later]
         solve, rates, equation = implicit(h), self.rates, self.equation
-        moved, slope, work = np.zeros(self.density.shape), 0.0, 0.0
+        added, density, slope, work = np.zeros(self.density.size + 2), self.density, 0.0, 0.0
+        moved = added[:-2].reshape(density.shape)
         for early, late in zip(times, times[1:]):
-            density = self.density + moved
             if early > self.time:
-                rates = equation.rates(density, early, noise)
+                rates = equation.rates(density := self.density + moved, early, noise)
             if self.flow.driven and self.measured:
                 work += equation.energies(density, late)[1] - equation.energies(density, early)[1]
-            moved, slope = moved + h * solve(rates.change), slope + h * rates.slope
-        return np.append(moved, (slope, work))
+            moved += solve(rates.change)
+            slope += h * rates.slope
+        added[-2:] = slope, work
+        return added
 
     def attempt(self, later: float) -> Attempt:
         implicit = self.equation.implicit(self.density, self.time, self.rates.psi)
@@ -211,6 +207,5 @@ class SpectralSteps(Controlled):
             energies = self.equation.energies(self.density, self.time)
             rest = self.stretch.speed(self._even(), self.time) if self.untaken else 0.0
         masses, so_far = np.maximum(values, 0) * self.cells.volumes, self.dissipation
-        laws = masses.reshape(-1, *self.cells.masses.shape)
-        cells = self.flow.assembled([self.cells.with_masses(law / law.sum()) for law in laws])
+        cells = self.flow.assembled([self.cells.with_masses(law / law.sum()) for law in masses])
         return Frame(cells, *energies, so_far.speed + rest, so_far.slope, self.work)
