@@ -1,4 +1,4 @@
-"""Whether a singular attraction is collapsing part of the mass to a point.
+"""Whether a singular attraction or a concave energy is collapsing part of the mass to a point.
 
 By the virial identity, a clump of mass M and size r shrinks if M r W'(r) > 2 d P / rho, where P is
 the pressure. For Keller and Segel that is M chi > 2 d T. A run has met a blow-up when a clump as
@@ -6,12 +6,16 @@ small as it can resolve has half of that mass, and the whole mass would go on sh
 that size. Half, since the rest of a collapsing core lies in its tails.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from wgf._base.checks import Array
 from wgf._base.errors import BlowUp
 from wgf.checks.check import Check
 from wgf.flow.energy import Energy
+from wgf.flow.flow import Flow
 from wgf.flow.volume import AngleVolume
 from wgf.geometry.measures import Atoms, Density, Measure
 from wgf.geometry.mesh import is_even
@@ -29,7 +33,7 @@ class Collapse(Check):
     Attributes
     ----------
     peaks
-        For a density under a singular attraction, the time and the height of its peak after each
+        For a density that may collapse, the time and the height of its peak after each
         step. The time of a blow-up is extrapolated from them.
     """
 
@@ -37,38 +41,68 @@ class Collapse(Check):
         self.peaks: list[tuple[float, float]] = []
 
     def after_step(self, stepper: Stepper) -> None:
-        flow, energy, time, radius = stepper.flow, stepper.flow.energy, stepper.time, stepper.grain
-        if not (energy.mean_field.steep and radius) or energy.internal.capped:
+        flow, time, radius = stepper.flow, stepper.time, stepper.grain
+        if not (radius and (flow.energy.mean_field.steep or any(map(_is_concave, flow.members)))):
             return
-        measure = stepper.current()
-        if isinstance(measure, Density) and energy.mean_field.virial(radius / _FAR_BELOW) > 0:
-            self.peaks.append((time, _peak(measure, energy.internal.density(measure))))
-        # A few atoms that happen to meet are no clump, unless they are the measure itself.
-        own = isinstance(flow.start, Atoms) and flow.continued_from is None and not flow.diffusive
-        if has_blown_up(flow.energy_at(time), flow.space, measure, radius, 2 if own else 12):
+        measure, peaks, blown = stepper.current(), [], False
+        for member, law in zip(flow.held(measure), flow.laws_of(measure)):
+            energy, mobility = member.energy_at(time), member.metric.mobility
+            if energy.internal.capped or (mobility and mobility.ceiling < np.inf):
+                continue
+            attracts = energy.mean_field.virial(radius / _FAR_BELOW) > 0 or _is_concave(member)
+            if isinstance(law, Density) and attracts:
+                peaks.append(_peak(law, energy.internal.density(law)))
+            # A few atoms that happen to meet are no clump, unless they are the measure itself.
+            own = isinstance(member.start, Atoms) and not (flow.continued_from or flow.diffusive)
+            shared = partial(_joint_pressure, flow)
+            blown |= has_blown_up(energy, flow.space, law, radius, 2 if own else 12, shared)
+        self.peaks += [(time, max(peaks))] if peaks else []
+        if blown:
             stop = BlowUp.at(flow.start_time + time)
             stop.peaks = self.peaks
             raise stop
 
 
+def _is_concave(flow: Flow) -> bool:
+    return any(table.concave_at for table in flow.energy.internal.tables)
+
+
+def _joint_pressure(flow: Flow, density: float) -> float:
+    """Over the density of all species, where the law of each has this one."""
+    rho = density * np.array(flow.weights)[:, None]
+    each = [np.vdot(rho, f.derivatives(rho)[0]) - f(rho) for f in flow.couplings.joints]
+    return float(np.sum(each) / rho.sum())
+
+
 def _peak(cells: Density, density: Array) -> float:
-    """A smooth maximum of the density, which does not depend on where in its cell that lies."""
-    weights = cells.masses * density * density
+    """A smooth maximum of the density, which depends little on where in its cell that lies."""
+    weights = cells.masses * density
     return float(np.sum(weights * density) / np.sum(weights))
 
 
 def has_blown_up(
-    energy: Energy, space: Space, measure: Measure, radius: float, fewest: int
+    energy: Energy,
+    space: Space,
+    measure: Measure,
+    radius: float,
+    fewest: int,
+    shared: Callable[[float], float] = lambda density: 0.0,
 ) -> bool:
-    """The smallest clump that the solver resolves has this `radius`, and the `fewest` atoms."""
-    volume = energy.internal.volume
+    """The smallest clump that the solver resolves has this `radius`, and the `fewest` atoms.
+
+    Beside its own pressure over its density, it feels that which is `shared` with other species.
+    """
+    internal, volume = energy.internal, energy.internal.volume
     dim = space.dimension if volume is None else volume.dim - isinstance(volume, AngleVolume)
 
     def excess(mass: float, r: float) -> float:
-        heat = energy.internal.local(np.array([mass / (2 * r) ** dim])).pressure_per_mass[0]
+        density = mass / (2 * r) ** dim
+        heat = internal.local(np.array([density])).pressure_per_mass[0] + shared(density)
+        # The tension of a Gaussian with that peak, whose variance is 2 r^2 / pi.
+        heat += internal.stiffness * density * (dim + 2) * np.pi / (8 * r * r) / 2 ** (dim / 2)
         return mass * energy.mean_field.virial(r) - 2 * dim * heat
 
-    if (surplus := excess(1.0, radius / _FAR_BELOW)) <= 0:
+    if not (surplus := excess(1.0, radius / _FAR_BELOW)) > 0:
         return False
     if volume is not None:  # Rings collapse at the origin, or at a pole.
         x, weights = measure.nodes()
@@ -81,7 +115,7 @@ def has_blown_up(
         core, halo = _around_a_clump(space, *measure.nodes(), radius, fewest)
     # A solver errs by about a tenth of the square of radius over size, which is core^(2 / d). That
     # would halt a collapse that is barely supercritical, so such a run stops sooner.
-    if core ** (2 / dim) > 6 * surplus / energy.mean_field.virial(radius / _FAR_BELOW):
+    if core ** (2 / dim) * energy.mean_field.virial(radius / _FAR_BELOW) > 6 * surplus:
         return True
     return core > max(_CLUMPED * halo, _LEAST) and excess(2 * core, radius) > 0
 

@@ -36,7 +36,7 @@ class Watch(Check):
         fixed = all(name.endswith("masses") for name in changing)
         self.on_a_mesh = isinstance(first, Density) and fixed and is_even(first.mesh.edges)
         plain = not (flow.eulerian or isinstance(whole, Mixture))
-        self.checks += [Collapse() if plain else Posedness()]
+        self.checks += [Collapse()] if plain else [Collapse(), Posedness()]
         if isinstance(first, Atoms):
             self.checks += [SplitAtoms(), HeavyTails(), Selection(first), NoisySteps(), Crossings()]
         elif isinstance(first, Nodal):  # Its series shows all that its nodes miss.

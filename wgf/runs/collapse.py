@@ -2,7 +2,8 @@
 
 The times at which a density's peak doubles do converge, at second order in the cell width. So two
 runs give them by Richardson's extrapolation. A collapse is self-similar, or nearly so, and then
-those times approach its end as a geometric series does, which Aitken's formula sums.
+those times approach its end as a geometric series does, which Aitken's formula sums. Only finite
+volumes keep to that order. For other solvers the time is bracketed between orders 1 and 2.
 """
 
 from dataclasses import replace
@@ -28,6 +29,8 @@ from wgf.stepping.solver import Solver, able, written
 _UNSEEN = 1.0
 #: No extrapolated time is trusted to less than this share.
 _LEAST = 4e-3
+#: Until the coarser run's peak has grown so much, its doublings tell of the start and not the end.
+_GROWTH = 16
 
 
 def timed(stop: BlowUp, goal: Goal, attempts: Attempts) -> BlowUp | Trajectory:
@@ -40,15 +43,18 @@ def timed(stop: BlowUp, goal: Goal, attempts: Attempts) -> BlowUp | Trajectory:
     began, ratio = seconds_worked(), RATIO
     coarse = _stopped(job, solver.in_time(1 / RATIO**2) if exact else solver.in_space(1 / RATIO))
     seconds = (seconds_worked() - began) * RATIO ** (power := solver.cost_in_space(job.flow))
+    regular = Doubt.COARSE in solver.cures
     while True:
-        when, error = _estimate(coarse, stop, ratio, start, exact)
+        when, error = _estimate(coarse, stop, ratio, start, exact, regular)
         if job.flow.energy.internal.volume is not None:
             when, error = _on_rings(when, error, coarse.time, stop.time, ratio)
         excess = error / (ACCURACY * (when - start))
         if when - error > end:  # The flow itself goes on to the end, so a finer run should.
             excess = np.inf
         ratio = float(np.clip(1.2 * excess**0.5, RATIO**0.7, RATIO))
-        if excess <= 1 or not (goal.in_space and stop.peaks) or seconds * ratio**power > PATIENCE:
+        # A bracket, once there is one, narrows only at first order.
+        needed = seconds * (ratio if regular or excess > 50 else max(ratio, excess)) ** power
+        if excess <= 1 or not (goal.in_space and stop.peaks) or needed > PATIENCE:
             break
         began, solver = seconds_worked(), solver.refined(ratio)
         try:
@@ -89,12 +95,14 @@ def _stopped(job: Job, solver: Solver) -> BlowUp:
 
 
 def _estimate(
-    coarse: BlowUp, fine: BlowUp, ratio: float, start: float, exact: bool
+    coarse: BlowUp, fine: BlowUp, ratio: float, start: float, exact: bool, regular: bool
 ) -> tuple[float, float]:
     """The time and its bar, from two runs of which one is `ratio` times as fine."""
-    if coarse.peaks and fine.peaks:
+    heights = [height for _, height in coarse.peaks]
+    if heights and fine.peaks and heights[-1] > _GROWTH * min(heights):
         with np.errstate(all="ignore"):
-            when, error = _extrapolated(np.array(coarse.peaks), np.array(fine.peaks), ratio)
+            way = _extrapolated if regular else _bracketed
+            when, error = way(np.array(coarse.peaks), np.array(fine.peaks), ratio)
         if np.isfinite(when + error):
             return start + when, max(error, _LEAST * when)
     # Given atoms stop at 1e-4 of their spread, and their errors are those of steps.
@@ -129,6 +137,14 @@ def _extrapolated(coarse: Array, fine: Array, ratio: float) -> tuple[float, floa
     return when, error
 
 
+def _bracketed(coarse: Array, fine: Array, ratio: float) -> tuple[float, float]:
+    """The same, if the error may be of any order from 1 to 2. The last doublings alone count."""
+    top = min(coarse[-1, 1], fine[-1, 1])
+    times, errors, _ = np.transpose([_summed(coarse, fine, x, top) for x in (ratio, ratio**0.5)])
+    low, high = np.min(times - errors), np.max(times + errors)
+    return float(low + high) / 2, float(high - low) / 2
+
+
 def _summed(coarse: Array, fine: Array, ratio: float, top: float) -> tuple[float, float, bool]:
     """The time and its bar, from three doublings up to `top`; and whether the grid delays them."""
     bottom = max(top / 8, 1.1 * coarse[:, 1].min(), 1.1 * fine[:, 1].min())
@@ -143,11 +159,14 @@ def _summed(coarse: Array, fine: Array, ratio: float, top: float) -> tuple[float
     if not np.all((shrinking > 0) & (shrinking < 0.95)):
         return np.nan, np.nan, True
     earlier, later = times[1:] + spans[1:] * shrinking / (1 - shrinking)
-    drift, left = later - earlier, abs(good[-1] - times[-1]) / 10
+    # Where in its cell the collapse lies moves the sums, by a share of all that they extrapolate.
+    # These shares cover the exact times of Keller and Segel, on and off a grid's centre.
+    drift, rest = later - earlier, later - times[-1]
+    when, error = later - 0.05 * rest, 0.15 * rest + 0.3 * abs(good[-1] - times[-1])
     if drift > 0:
-        return later, 1.5 * drift + left, True
+        return when, error + 1.5 * drift, True
     # Logarithms lower the sums, by less each time.
-    return later + drift / 2, left - drift / 2, False
+    return when + drift / 2, error - 0.75 * drift, False
 
 
 def _times_at(run: Array, heights: Array) -> Array:

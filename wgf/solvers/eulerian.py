@@ -91,6 +91,7 @@ class ModelSteps(Controlled):
         laws = map(self.model.cells.with_masses, self.masses)
         self.has_balance = not flow.starts_infinite and all(map(has_balance, flow.members, laws))
         self.longest_step, self.fixed_step = self.fixed_step or math.inf, None
+        self.grain = 1.5 * max(axis.width for axis in self.model.mesh.axes)
         self.size, self.precision = 1e-6 * duration, max(self.precision, 1e-2 * self.rtol)
 
     def begin(self) -> None:
