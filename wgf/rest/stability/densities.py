@@ -16,6 +16,7 @@ from wgf.geometry.grid import density_on, rebinned
 from wgf.geometry.measures import Density
 from wgf.geometry.mesh import Edges, centres
 from wgf.rest.resolving import needed_counts
+from wgf.rest.stability.grid_checks import carried, fault_of, report, require_unknowns
 from wgf.rest.stability.grid_rates import grid_rates
 from wgf.rest.stability.grid_state import GridState
 from wgf.rest.stability.spectrum import ACCURACY, MOST_UNKNOWNS, SHARES, Spectrum, extrapolated
@@ -181,9 +182,7 @@ def linearised(
     flow: Flow, given: Density, count: int, tolerance: float, unknowns: int | None
 ) -> Spectrum:
     """The leading rates of a density."""
-    most = _MOST_SPARSE if flow.diffusive else MOST_UNKNOWNS
-    if unknowns and not 64 <= unknowns <= most:
-        raise ValueError(f"cells must be from 64 to {most:,}, but it is {unknowns:,}.")
+    require_unknowns(unknowns, _MOST_SPARSE if flow.diffusive else MOST_UNKNOWNS)
     survey = _surveyed(flow, given, budget := _budget(flow, unknowns))
     survey.require_rest(tolerance)
     survey.polish(8)
@@ -229,34 +228,18 @@ def linearised(
 
 
 def _report(flow: Flow, found: _Found, blind: bool, unknowns: int | None) -> None:
-    """Rates that do not hold: a warning if the user chose the cells, and otherwise an error."""
-    fault = (
-        "V has a feature that is narrower than the cells, which the rates and their errors miss"
-        if blind
-        else f"a rate's error is {found.excess * ACCURACY:.0%} of its size"
-    )
-    if unknowns:
-        ways = "Raise cells or leave it out, or ask for a lower count."
-        return warn(f"With cells={unknowns}, {fault}. {ways}")
-    if not flow.diffusive and flow.space.size == 1:
+    fault = fault_of(found.excess, blind)
+    if not (unknowns or flow.diffusive) and flow.space.size == 1:
         return warn(f"On the state's own cells, {fault}. Give a state that has more.")
-    remedy = (
+    cold = (
         "At T = 0, flows that only stir a density show on a grid as false rates. Give stability "
         "wgf.Atoms, or give the problem a small temperature."
-        if not flow.diffusive
-        else "Give cells to accept the rates of a grid with their errors, or ask for a lower count."
     )
-    shape = " by ".join(f"{n:,}" for n in found.cells.masses.shape)
-    raise AccuracyError(
-        f"stability cannot vouch for its rates: on {shape} cells, {fault}. {remedy}"
-    )
+    report(fault, found.cells, unknowns, None if flow.diffusive else cold)
 
 
 def _carried(mode: Array, cells: Density, given: Density) -> Array:
     """A change of the masses, on the given cells. It has sum 0, and its sizes have sum 1."""
-    gained, lost = (
-        rebinned(cells.with_masses(np.maximum(sign * mode, 0)), given.mesh.edges, smooth=True)
-        for sign in (1, -1)
-    )
-    change = gained / (gained.sum() + 1e-300) - lost / (lost.sum() + 1e-300)
-    return change / (np.abs(change).sum() + 1e-300)
+    change = carried(mode, cells, given.mesh.edges)
+    gained, lost = np.maximum(change, 0), np.maximum(-change, 0)
+    return (gained / (gained.sum() + 1e-300) - lost / (lost.sum() + 1e-300)) / 2

@@ -7,9 +7,10 @@ from wgf.flow.flow import Flow
 from wgf.flow.gibbs import Clumps, Gibbs, gibbs, has_fronts, second_variation
 from wgf.geometry.grid import density_on, rebinned
 from wgf.geometry.measures import Density
-from wgf.geometry.mesh import TOO_ROUGH, Edges, roughness
+from wgf.geometry.mesh import TOO_ROUGH, Edges
 from wgf.rest import grid_certificate
 from wgf.rest.newton import newton
+from wgf.rest.stability.grid_checks import require_near
 from wgf.rest.stability.spectrum import NotAtRest
 
 #: Where the density can vanish, this share of its peak counts as none.
@@ -71,18 +72,7 @@ class GridState:
         """Refuse a state that is further from rest than its own cells explain."""
         if not self.flow.diffusive:
             return self._require_no_force(tolerance)
-        edges = self.given.mesh.edges
-        rest = rebinned(self.cells.with_masses(self.state.masses), edges, smooth=True)
-        below = self.given.masses - rest
-        for axis in range(below.ndim):
-            below = below.cumsum(axis)
-        misplaced = max(np.abs(below).max(), 1 - rest.sum())
-        blur = sum(roughness(x).sum() for x in (self.given.masses, self.state.masses)) / 10
-        if not misplaced <= tolerance + min(blur, 0.05):
-            raise NotAtRest(
-                f"{100 * misplaced:.3g}% of its mass would have to move for it to balance its own "
-                "potential"
-            )
+        require_near(self.given, self.cells.with_masses(self.state.masses), tolerance)
 
     def _require_no_force(self, tolerance: float) -> None:
         """The slope must be small beside that of a density of another shape."""

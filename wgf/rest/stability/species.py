@@ -9,18 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf._base.errors import AccuracyError, warn
 from wgf.flow.cell_model import CellModel, on_even_cells
 from wgf.flow.flow import Flow
 from wgf.geometry.grid import density_on, rebinned
 from wgf.geometry.measures import Measure
-from wgf.geometry.mesh import roughness
 from wgf.rest.resolving import needed_counts
+from wgf.rest.stability.grid_checks import carried, fault_of, report, require_near, require_unknowns
 from wgf.rest.stability.spectrum import (
     ACCURACY,
     MOST_UNKNOWNS,
     SHARES,
-    NotAtRest,
     Spectrum,
     extrapolated,
     leading,
@@ -104,21 +102,6 @@ def _level(flow: Flow, given: CellModel, masses: Array, counts: Array, count: in
     return _Level(model, masses, rates, noise, modes.reshape(-1, *masses.shape), bool(fronts))
 
 
-def _carried(level: _Level, values: Array, model: CellModel) -> Array:
-    """Masses of any sign, on another model's cells."""
-    onto = lambda x: rebinned(level.model.cells.with_masses(x), model.mesh.edges, smooth=True)
-    return np.array([onto(np.maximum(x, 0)) - onto(np.maximum(-x, 0)) for x in values])
-
-
-def _require_rest(level: _Level, given: CellModel, masses: Array, tolerance: float) -> None:
-    below = _carried(level, level.masses, given) - masses
-    for axis in range(1, below.ndim):
-        below = below.cumsum(axis)
-    blur = max(roughness(x).sum() for x in (*masses, *level.masses)) / 5
-    if not (misplaced := np.abs(below).max()) <= tolerance + min(blur, 0.05):
-        raise NotAtRest(f"{100 * misplaced:.3g}% of its mass would have to move for it to rest")
-
-
 def linearised(
     flow: Flow, state: Measure, count: int, tolerance: float, unknowns: int | None
 ) -> Spectrum:
@@ -128,14 +111,15 @@ def linearised(
             "For this problem stability needs densities on an Interval, a Circle, a Box or a "
             "Torus, and no birth and death."
         )
-    if unknowns and not 64 <= unknowns <= MOST_UNKNOWNS:
-        raise ValueError(f"cells must be from 64 to {MOST_UNKNOWNS:,}, but it is {unknowns:,}.")
+    require_unknowns(unknowns, MOST_UNKNOWNS)
     given, masses = on_even_cells(flow, state)
     shape, total = np.array(masses.shape[1:]), unknowns or _FIRST[masses.ndim > 2]
     while True:
         counts = 4 * np.ceil(shape * (total / masses.size) ** (1 / len(shape)) / 4)
         finest = _level(flow, given, masses, counts, count)
-        _require_rest(finest, given, masses, tolerance)
+        cells = finest.model.cells
+        for own, resting in zip(masses, finest.masses):
+            require_near(given.cells.with_masses(own), cells.with_masses(resting), tolerance)
         levels = [finest, *(_level(flow, given, masses, x * counts, count) for x in SHARES[1:])]
         kept = slice(min(len(level.rates) for level in levels))
         rates, errors = extrapolated([level.rates[kept] for level in levels], finest.fronts)
@@ -143,22 +127,15 @@ def linearised(
         # Near a transition a rate is a small difference, and is held to the size of the others.
         allowed = ACCURACY * np.maximum(np.abs(rates), np.abs(rates).mean() / 10) + 3 * finest.noise
         excess = float(np.max(errors / allowed, initial=0))
-        blind = any((needed_counts(m, finest.model.cells) > counts).any() for m in flow.members)
+        blind = any((needed_counts(m, cells) > counts).any() for m in flow.members)
         if unknowns or total >= _MOST or not (blind or excess > 1):
             break
         total = min(int(2.5 * total), _MOST)
     if blind or excess > 1:
-        fault = "V has a feature that is narrower" if blind else "a rate's error is above 1%"
-        if not unknowns:
-            raise AccuracyError(
-                f"stability cannot vouch for its rates: on {finest.masses.size:,} cells, {fault}. "
-                "Give cells to accept the rates of a grid with their errors, or ask for a lower "
-                "count."
-            )
-        warn(f"With cells={unknowns}, {fault}. Raise cells, or ask for a lower count.")
+        report(fault_of(excess, blind), cells, unknowns)
     order = np.argsort(-rates, kind="stable")
-    modes = [_carried(finest, finest.modes[k], given) * given.totals for k in order]
-    return _presented(flow, given, masses, rates[order], errors[order], np.array(modes))
+    modes = [[carried(x, cells, given.mesh.edges) for x in finest.modes[k]] for k in order]
+    return _presented(flow, given, masses, rates[order], errors[order], given.totals * modes)
 
 
 def _presented(
