@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -49,14 +50,15 @@ def _along_rays(logs: LogDensity, meridian: Meridian, size: float) -> LogDensity
     if dim > _MOST_DIMENSIONS or not meridian.holds(lambda x: logs(size * dim**0.5 * x), 40, 1e-6):
         return None
 
-    def along(s: Array) -> Array:
+    @cache
+    def spline() -> LogDensity:
         lengths, angles = size * dim**0.5 * np.geomspace(1e-4, 30, 400), np.linspace(0, np.pi, 201)
         table = [
             logs(lengths[:, None] * x) + dim * np.log(lengths) for x in meridian.points(angles)
         ]
-        return CubicSpline(angles, np.maximum(logsumexp(table, axis=1), -700))(s)
+        return CubicSpline(angles, np.maximum(logsumexp(table, axis=1), -700))
 
-    return along
+    return lambda s: spline()(s)
 
 
 #: Beyond these the length of a draw is too sharply peaked for that rule.

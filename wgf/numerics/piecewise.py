@@ -3,6 +3,7 @@
 This is how a plain Python function gets a derivative and a place in compiled loops.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -192,5 +193,6 @@ def tabulate(
 
 def lagrange(nodes: Array, x: float) -> Array:
     """The weights with which values at the nodes give their polynomial at x."""
-    own = np.eye(len(nodes))
-    return np.prod(np.where(own, 1.0, x - nodes) / (nodes[:, None] - nodes + own), axis=1)
+    at = nodes.tolist()  # They are few.
+    factors = ([(x - b) / (a - b) for b in at[:k] + at[k + 1 :]] for k, a in enumerate(at))
+    return np.array([*map(math.prod, factors)], float)
