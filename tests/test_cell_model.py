@@ -10,6 +10,7 @@ import wgf
 from wgf.flow.links import outflow, upwind_links
 from wgf.geometry import dual_norm
 from wgf.kernels.convolution import Convolution, convolved
+from wgf.stepping.chebyshev import chebyshev_move, stiffness_for
 from wgf.terms.internal import DensityTable
 from wgf.terms.local import JointDensity
 
@@ -89,3 +90,11 @@ def test_thin_factors_of_a_wide_kernel_give_what_the_fft_does():
     sums = Convolution(U, wgf.Grid(edges, masses / masses.sum()), 0)
     assert [len(factors) for factors in sums.factors] == [4]
     assert sums(masses) == pytest.approx(convolved(masses, sums.spectrum, sums.padded), rel=1e-10)
+
+
+@pytest.mark.parametrize("stages", [10, 800, 4321, 5000])
+def test_a_step_of_many_stages_is_stable_and_of_second_order(stages):
+    decay = np.append([0.01, 0.1], np.geomspace(1, stiffness_for(stages), 50))
+    after = 1 + chebyshev_move(lambda move, _: -decay * (1 + move), -decay, 1.0, stages)
+    assert np.all(np.abs(after) < 1)
+    assert np.all(np.abs(after - np.exp(-decay))[:2] < 0.1 * decay[:2] ** 3)

@@ -36,7 +36,7 @@ def chebyshev_move(
 ) -> Array:
     """What a step adds. ``rates(move, share of the step)`` is `first` at the start."""
     w0 = 1 + 2 / (13 * stages**2)
-    j, angle, root = np.arange(stages + 1), math.acosh(w0), math.sqrt(w0 * w0 - 1)
+    j, root = np.arange(stages + 1), math.sinh(angle := math.acosh(w0))
     T, slope = np.cosh(j * angle), j * np.sinh(j * angle) / root
     bend = (j * j * T - w0 * slope) / root**2
     w1, b = slope[-1] / bend[-1], np.pad(bend[2:] / slope[2:] ** 2, (2, 0), "edge")

@@ -1,7 +1,7 @@
 """Finite volumes for a mobility, a `Dirichlet` or a `Joint`, whose steps have no M-matrix.
 
 On a line the steps are linearly implicit, of order 3. In more dimensions a sparse factorisation
-costs as much as a thousand evaluations, so they are Chebyshev's explicit ones until they need more.
+costs thousands of evaluations, so they are Chebyshev's explicit ones until they need more.
 What a step leaves beyond the bounds is handed back to nearby cells, and counts as its error.
 """
 
@@ -17,7 +17,7 @@ from wgf.stepping.controller import Attempt
 from wgf.stepping.extrapolation import extrapolated
 
 #: The most stages of an explicit step, and the most unknowns of an implicit one in the plane.
-_MOST_STAGES, _MOST_UNKNOWNS = 800, 100_000
+_MOST_STAGES, _MOST_UNKNOWNS = 5000, 100_000
 
 
 class CoupledSteps(ModelSteps):
@@ -29,6 +29,8 @@ class CoupledSteps(ModelSteps):
         super().__init__(*arguments)
         self.margin, self.axes = 1.05, self.masses.ndim - 1
         self.may_factor = self.axes == 1 or (self.axes == 2 and self.masses.size <= _MOST_UNKNOWNS)
+        # An implicit step costs about 45 evaluations times the root of the unknowns.
+        self.most_stages = int(np.clip(30 * self.masses.size**0.5, 800, _MOST_STAGES))
         self._known: tuple[Array, float, Array, Rates] | None = None
         self._fastest: tuple[Array, float] | None = None
         self.begin()
@@ -62,12 +64,13 @@ class CoupledSteps(ModelSteps):
     def longest(self) -> float:
         if self.may_factor:
             return self.longest_step
-        return min(self.longest_step, stiffness_for(_MOST_STAGES) / (self._fastest_rate() + 1e-300))
+        stable = stiffness_for(self.most_stages) / (self._fastest_rate() + 1e-300)
+        return min(self.longest_step, stable)
 
     def attempt(self, later: float) -> Attempt:
         h, first = later - self.time, self._now()[1]
         stages = stages_for(min(h * self._fastest_rate(), 1e12)) if self.axes > 1 else np.inf
-        if implicit := stages > _MOST_STAGES:
+        if implicit := stages > self.most_stages:
             move, error = self._implicit(later)
         else:
             move = self._explicit(later, int(stages))
