@@ -208,6 +208,15 @@ def test_plots_show_every_species(report):
     figure, ax = plt.subplots()
     wgf.plots.density(plane.measures[0], ax)
     assert [part.get_title() for part in figure.axes if part.get_title()] == ["u", "v"]
+    titles = [part.get_title() for part in plane.plot().axes if part.get_title()]
+    assert titles[2:] == ["u\nt = 0", "v\nt = 0"] * 2
+
+
+def test_the_energy_is_drawn_if_there_is_no_risk():
+    heat = Problem(space=wgf.Interval(-4, 4), initial=st.norm(0, 0.5), temperature=1)
+    (line,) = solve(heat, FiniteVolume(), [0, 0.1]).plot().axes[0].lines
+    entropies = -np.log(2 * np.pi * np.e * np.array([0.25, 0.45])) / 2
+    assert line.get_ydata() == pytest.approx(entropies, abs=1e-3)
 
 
 def test_species_rest_at_their_gaussians_and_relax_at_their_rates():

@@ -22,15 +22,16 @@ def axes(ax: "Axes | None") -> "Axes":
     return plt.subplots(figsize=(5.2, 3.8), layout="constrained")[1]
 
 
-def panels(rows: int, columns: int) -> "tuple[Figure, list[Axes]]":
-    """A new figure and its axes, row by row."""
+def panels(rows: int, columns: int, wide: int = 0) -> "tuple[Figure, list[Axes]]":
+    """A new figure and its axes, row by row. Below them are `wide` more, each a whole row."""
     import matplotlib.pyplot as plt
 
-    size = (5.2 * columns, 3.6 * rows)
-    figure, grid = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
+    figure = plt.figure(figsize=(5.2 * columns, 3.6 * (rows + wide)), layout="constrained")
+    grid = figure.add_gridspec(rows + wide, columns)
+    places = [grid[k] for k in range(rows * columns)] + [grid[rows + k, :] for k in range(wide)]
     if "inline" in plt.get_backend():
         figure._ipython_display_ = partial(_show_once, figure)  # type: ignore[attr-defined]
-    return figure, list(grid.ravel())
+    return figure, [figure.add_subplot(place) for place in places]
 
 
 def _show_once(figure: Any) -> None:

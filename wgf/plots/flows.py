@@ -1,6 +1,7 @@
 """Risk curves, densities and the three dissipation terms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,14 +50,17 @@ def risk(runs: Any, ax: "Axes | None" = None) -> "Axes":
 
     A run that has error bars gets them as a band.
     """
-    ax, runs, bands = axes(ax), _named(runs), []
+    return _against_time("risk", _named(runs), axes(ax))
+
+
+def _against_time(quantity: str, runs: Mapping[Any, Any], ax: "Axes") -> "Axes":
+    bands = []
     for k, (name, run) in enumerate(runs.items()):
-        (line,) = ax.plot(
-            run.times, run.risk, label=None if name is None else text(name), **_style(k, len(runs))
-        )
-        if bars := getattr(run, "error_bars", None):
-            bands.append((run.times, run.risk, bars["risk"], line.get_color()))
-    values = np.concatenate([run.risk for run in runs.values()])
+        curve, label = getattr(run, quantity), None if name is None else text(name)
+        (line,) = ax.plot(run.times, curve, label=label, **_style(k, len(runs)))
+        if (bar := (getattr(run, "error_bars", None) or {}).get(quantity)) is not None:
+            bands.append((run.times, curve, bar, line.get_color()))
+    values = np.concatenate([getattr(run, quantity) for run in runs.values()])
     if 0 < 10 * values.min() < values.max():
         ax.set_yscale("log")
     limits = ax.get_ylim()  # A wide band must not squeeze the curves.
@@ -65,7 +69,7 @@ def risk(runs: Any, ax: "Axes | None" = None) -> "Axes":
         ax.fill_between(times, low, high, color=colour, alpha=0.15, linewidth=0)
     if bands:
         ax.set_ylim(limits)
-    ax.set_ylabel("risk")
+    ax.set_ylabel(quantity)
     time_axis(ax, max((run.times for run in runs.values()), key=len))
     if None not in runs:
         ax.legend()
@@ -147,8 +151,8 @@ def density(measures: Any, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def _planes(species: Mapping[Any, Mapping[Any, Measure]], ax: "Axes") -> "list[Axes]":
-    """Draw each species in the plane or in a cube, and return the axes that hold them."""
+def _planes(species: Mapping[Any, Mapping[Any, Measure]], ax: "Axes") -> None:
+    """Draw each species in the plane or in a cube."""
     panels: list[tuple[str, Mapping[Any, Measure], tuple[int, ...]]] = []
     for name, measures in species.items():
         title = "" if name is None else text(name)
@@ -157,11 +161,9 @@ def _planes(species: Mapping[Any, Mapping[Any, Measure]], ax: "Axes") -> "list[A
             label = f"{title}{title and ', '}coordinate {k} = {place:.2g}"
             panels.append((label, {None: layer}, other_axes(k, 3)))
         panels += [(title, measures, (0, 1))] * (not cubes)
-    own = side_by_side(ax, len(panels))
-    for part, (title, measures, shown) in zip(own, panels):
+    for part, (title, measures, shown) in zip(side_by_side(ax, len(panels)), panels):
         density_in_the_plane(measures, part).set_title(title, fontsize="medium")
         part.set(xlabel=f"coordinate {shown[0]}", ylabel=f"coordinate {shown[1]}")
-    return own
 
 
 def _in_a_cube(measure: Measure) -> bool:
@@ -225,12 +227,17 @@ def overview(
 ) -> "Figure":
     """Risk, balance, and, from the measures in `lines`, the last density and its history.
 
-    In the plane the history is the first frame.
+    In the plane the history is the first frame. The energy stands in for a risk that is always 0.
     """
-    figure, grid = panels(2 if lines else 1, 2)
+    shown = [line[0] for line in lines.values()]
+    several = any(m.coordinates + isinstance(m, Mixture) > 2 for m in shown)  # Panels to a frame.
+    figure, grid = panels(1, 2, wide=2) if several else panels(2 if lines else 1, 2)
     figure.suptitle(text(title), fontsize="medium", wrap=True)
     barred = any(run.error_bars for run in runs.values())
-    risk(runs, grid[0]).set_title("Risk" + ", with error bars as bands" * barred)
+    flat = all(not np.any(run.risk) and np.isfinite(run.energy).any() for run in runs.values())
+    quantity = "energy" if flat else "risk"
+    bands = ", with error bars as bands" * barred
+    _against_time(quantity, runs, grid[0]).set_title(quantity.capitalize() + bands)
     rank = {"failed": 2, "passed": 1, "unmeasured": 0}
     worst = max(
         runs, key=lambda n: (rank[runs[n].balance.status], np.nan_to_num(runs[n].balance.residual))
@@ -246,13 +253,24 @@ def overview(
                 runs[next(iter(lines))].times[0],
             )
             for ax, frames, time in ((grid[2], first, start), (grid[3], last, end)):
-                own = _planes(by_species(frames), ax)
-                ax.set_title(f"Density at t = {time:g}", pad=6 if own == [ax] else 24)
+                with _headed(ax, "Density at ", f"t = {time:g}"):
+                    _planes(by_species(frames), ax)
                 if label == "outer and angle":
                     ax.set(xlabel="a", ylabel="angle")
             return figure
         density(last, grid[2]).set(title=f"Density at t = {end:g}", xlabel=label)
         name = max(lines, key=lambda n: isinstance(first_law(last[n]), Cells))
-        spacetime(runs[name].times, lines[name], grid[3]).set_ylabel(label)
-        grid[3].set_title(f"Density: {text(name)}", pad=6 if grid[3].axison else 24)
+        with _headed(grid[3], "Density: ", text(name)):
+            spacetime(runs[name].times, lines[name], grid[3]).set_ylabel(label)
     return figure
+
+
+@contextmanager
+def _headed(ax: "Axes", what: str, detail: str) -> Iterator[None]:
+    """Give `ax` a title; or, if titled axes are drawn in its place, add the detail to theirs."""
+    earlier = len(ax.figure.axes)
+    yield
+    parts = [part for part in ax.figure.axes[earlier:] if part.get_title()]
+    for part in parts:
+        part.set_title(f"{part.get_title()}\n{detail}", fontsize="medium")
+    ax.set_title("" if parts else what + detail)
