@@ -112,7 +112,7 @@ def measure() -> Report:
         own, peer = (min(pair, key=times.get) for pair in (list(NAMES)[:2], list(NAMES)[2:]))
         work = f"{'two species' if flow == 'species' else flow} on a torus, to {error:g}"
         rows.append(Row(f"{work}, by {NAMES[own]}", NAMES[peer], times[own], times[peer]))
-    one, two = race({str(k): partial(attracting, k) for k in (1, 2)}, 2).values()
+    one, two = race({str(k): partial(attracting, k) for k in (1, 2)}, 12).values()
     with Worker() as worker:
         memory = worker.call(cube)
     method = f"""The species share the `Joint` (u + v)²/2. The error is the largest in the Fourier
