@@ -244,6 +244,16 @@ def test_two_species_on_the_circle_part_where_the_theory_says():
     assert (u * v.conjugate()).real < -0.1 and parted["v"].mass == 4
 
 
+def test_a_branch_of_species_may_have_tails_far_below_round_off():
+    def trapped(T):
+        well = [wgf.terms.Potential(lambda x: x * x / 2)]
+        own = Problem(space=wgf.Interval(-4, 4), initial=st.norm(), temperature=T, terms=well)
+        return System({"u": own, "v": own}, [Cross("u", "v", lambda r: r * r / 2)])
+
+    (state,) = wgf.branches(trapped, (0.1, 0.3), cells=400, starts=2).at(0.1, stable=True)
+    assert state["u"].expect(np.square) == pytest.approx(0.1 / 2, rel=1e-3)  # Two unit springs.
+
+
 @settings(max_examples=6)
 @given(some.floats(0.1, 5), some.floats(0.1, 5), some.floats(-1, 1))
 def test_each_species_keeps_its_mass_and_its_sign_while_the_energy_falls(first, second, place):

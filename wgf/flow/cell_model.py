@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from wgf._base.checks import Array
-from wgf.flow.fields import Fields
+from wgf.flow.fields import THINNEST, Fields
 from wgf.flow.gibbs import second_variation
 from wgf.flow.links import outflow, upwind_links
 from wgf.geometry.grid import density_on, rebinned
@@ -40,10 +40,11 @@ class Rates(NamedTuple):
 class CellModel(Fields):
     """That of a flow on these `cells`. `low` and `high` bound the masses."""
 
-    def __init__(self, flow: "Flow", cells: Density) -> None:
+    def __init__(self, flow: "Flow", cells: Density, thinnest: float = THINNEST) -> None:
         self.cells, self.mesh, self.shape = cells, cells.mesh, np.array(cells.masses.shape)
         internal = flow.members[0].energy.internal
-        super().__init__(flow, internal.volumes(self.mesh), lambda t: t.on(cells), self._bending)
+        volumes = internal.volumes(self.mesh)
+        super().__init__(flow, volumes, lambda t: t.on(cells), self._bending, thinnest)
         self.open = np.array(
             [form(cells.masses, flow.start_time)[1] < np.inf for form in self.forms]
         )

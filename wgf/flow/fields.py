@@ -16,7 +16,6 @@ from wgf.terms.functional import CellForm, Functional, OneBody
 if TYPE_CHECKING:
     from wgf.flow.flow import Flow
 
-#: A density is read as at least this share of the uniform one, so that its log is finite.
 THINNEST = 1e-14
 
 
@@ -31,6 +30,8 @@ class Fields:
         Makes a term into a function of one species' masses.
     bending
         From a species' place and its density, the gradient of (1/2) int |grad rho|^2 in that.
+    thinnest
+        A density is read as at least this share of the uniform one, so that its log is finite.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Fields:
         volumes: Array,
         form_of: Callable[[Functional], CellForm],
         bending: Callable[[int, Array], Array],
+        thinnest: float = THINNEST,
     ) -> None:
         self.flow, self.volumes, self.bending = flow, volumes, bending
         self.members, self.weights = flow.members, flow.weights
@@ -48,8 +50,8 @@ class Fields:
         self.pairs = [(i, j, form_of(term)) for i, j, term in pairs]
         self._internals = [member.energy.internal for member in self.members]
         self._scheduled = any(internal.schedule for internal in self._internals)
-        self.thinnest, self._per_volume = THINNEST / volumes.sum(), 1 / volumes
-        self._floor = np.full(volumes.shape, self.thinnest)  # Against a scalar, max is slow.
+        self._per_volume = 1 / volumes
+        self._floor = np.full(volumes.shape, thinnest / volumes.sum())  # A scalar would be slower.
         #: Whether Psi depends on neither the masses nor the time.
         self.fixed_psi = not (self.pairs or flow.energy.mean_field.driven) and all(
             isinstance(part, OneBody) for part in flow.energy.mean_field.parts()

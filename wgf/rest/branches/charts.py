@@ -103,8 +103,8 @@ class ChartedFamily(Family):
 
     def _member(self, value: float) -> tuple[Any, list[Array]]:
         if value not in self._marks:
-            model = CellModel(flow := self.flows(value), self.cells)
-            model.thinnest, size = 1e-300, len(self.bases) * self.bases.shape[2]
+            model = CellModel(flow := self.flows(value), self.cells, thinnest=1e-300)
+            size = len(self.bases) * self.bases.shape[2]
             even = np.array([self.cells.masses] * len(self.bases))
             pairs = model.second_variation(even) if flow.energy.mean_field.quadratic else None
             member = Charted(value, flow, model, self.bases, pairs)
